@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3.13 python3.12 python3.11 python3.14 pyth
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-python test-swift lint format clean
+.PHONY: demo test test-python test-swift lint format constraints clean
 
 demo: $(VENV)/.base
 	$(BIN)/d3 demo
@@ -28,6 +28,16 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+# Keeps every pin that still fits; UPGRADE=--upgrade moves them all. The CUDA packages are dropped,
+# since only a build of torch that we avoid needs them.
+constraints: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--fork-strategy fewest --no-python-downloads --no-header --no-annotate --quiet \
+		$(UPGRADE) --output-file constraints.txt
+	grep -Ev '^(cuda-|nvidia-|triton=)' constraints.txt > constraints.tmp
+	mv constraints.tmp constraints.txt
+
 clean:
 	rm -rf $(VENV) .build .build-* dist
 
@@ -41,7 +51,7 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	touch $@
 
 # torch goes in alone first, so that no other package picks a build of it.
-$(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/.dev: $(VENV)/.base constraints.txt
+	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
