@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 
 import d3_apple
 
-model = d3_apple.load("sample")  # A toy that knows only drawn balls; use "d3-edge" for real scenes.
+model = d3_apple.load("sample")
 watcher = d3_apple.Watcher(model, {"ball": d3_apple.Rule("Is there a ball?", hold=1)})
 for index in range(120):
     time = index / 10

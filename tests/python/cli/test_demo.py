@@ -1,6 +1,4 @@
 import json
-import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -41,12 +39,3 @@ def test_the_example_requests(d3, name, choices):
     assert finished.status == 0
     assert finished.err.count(_sample.NOTICE) == 1
     assert [answer["choice"] for answer in answers if "choice" in answer] == choices
-
-
-@pytest.mark.parametrize(
-    ("name", "words"), [("ask_text.py", "team: billing"), ("ask_picture.py", '"choice": "red"')]
-)
-def test_the_example_programs(capsys, monkeypatch, name, words):
-    monkeypatch.setattr(sys, "argv", [name])
-    runpy.run_path(str(EXAMPLES / name))
-    assert words in capsys.readouterr().out

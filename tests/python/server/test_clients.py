@@ -1,5 +1,6 @@
 """Real clients against one real `d3 serve` process. The last test stops it."""
 
+import ast
 import http.client
 import json
 import os
@@ -144,8 +145,8 @@ def test_the_example(server, monkeypatch, capsys):
     monkeypatch.setenv("DECISION_API_KEY", KEY)
     monkeypatch.setattr(sys, "argv", ["ask_server.py", server.url])
     runpy.run_path(str(ROOT / "examples" / "ask_server.py"))
-    verdicts = [line.split(":")[0] for line in capsys.readouterr().out.splitlines()]
-    assert verdicts == ["refund", "no refund", "refund"]
+    answers = map(ast.literal_eval, capsys.readouterr().out.splitlines())
+    assert [answer["noul"] > 0.5 for answer in answers] == [True, False]
 
 
 def test_stopping_finishes_what_was_accepted_and_no_request_was_logged(server):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import runpy
 import signal
 import subprocess
 import sys
@@ -13,20 +12,13 @@ from PIL import Image
 
 import d3_apple
 from d3_apple._cli.options import ModelFlags
-from d3_apple._sample.scenes import Scene, Visit
+from d3_apple._sample.scenes import Scene
 from d3_apple._streams.plot import Plot
 from support.media import write_clip
 from support.watching import PATIENCE, changes, mjpeg_camera, receiver
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 BALL = ("--noul", "Is there a ball?", "--model", "sample")
-
-
-@pytest.fixture(scope="module")
-def visit(tmp_path_factory):
-    scene = Scene(7, [Visit(3, 7)], (128, 224))
-    frames = [scene.frame(index / 2) for index in range(24)]
-    return write_clip(tmp_path_factory.mktemp("visit") / "visit.mp4", frames, 2)
 
 
 @pytest.fixture
@@ -185,14 +177,3 @@ def test_signals_end_it_cleanly_and_no_log_tells_the_password(stop, mode, first)
     assert all(json.loads(line) for line in out.splitlines())
     assert "hunter2" not in "".join(seen) + out + err
     assert err.count("\n") == 1  # The sample model's notice.
-
-
-def test_the_iterator_example(visit, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["watch_camera.py", str(visit)])
-    runpy.run_path(str(EXAMPLES / "watch_camera.py"))
-    assert [line.split("'")[3] for line in capsys.readouterr().out.splitlines()] == ["start", "end"]
-
-
-def test_the_example_that_pushes_frames(capsys):
-    runpy.run_path(str(EXAMPLES / "watch_frames.py"))
-    assert [line.split("'")[3] for line in capsys.readouterr().out.splitlines()] == ["start", "end"]

@@ -1,0 +1,68 @@
+"""Each program in examples/ has a test of its name, here or beside the server that it needs."""
+
+import ast
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from d3_apple import _sample
+from support.watching import changes
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+NEEDS_A_SERVER = {"ask_server"}  # run by server/test_clients.py
+
+
+@pytest.fixture
+def run(request, monkeypatch, capsys):
+    """`run(*arguments)` gives the lines that the test's own example prints."""
+    program = EXAMPLES / f"{request.node.name.removeprefix('test_')}.py"
+
+    def lines(*arguments):
+        monkeypatch.setattr(sys, "argv", [program.name, *map(str, arguments)])
+        runpy.run_path(str(program), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return lines
+
+
+def test_no_example_goes_unrun():
+    names = {program.stem for program in EXAMPLES.glob("*.py")} - NEEDS_A_SERVER
+    assert [name for name in names if f"test_{name}" not in globals()] == []
+
+
+def test_quickstart(run):
+    promised = (EXAMPLES / "quickstart.py").read_text().rpartition("# ")[2]
+    (printed,) = run()
+    assert float(printed) == pytest.approx(float(promised), abs=0.015)  # 16 bits may round apart
+
+
+def test_published_port(run, d3, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(_sample.DEMO_VIDEO.parent / "model", "d3-edge")  # wins over the name
+    shutil.copy(_sample.DEMO_VIDEO, "door.mp4")
+    assert d3("convert", "mlx", "d3-edge", "--output", "mlx/d3-edge").status == 0
+    (response,) = map(ast.literal_eval, run())
+    assert 0 <= response["answers"]["open"]["noul"] <= 1
+
+
+def test_ask_text(run):
+    team, mood = run()
+    assert team == "team: billing"
+    assert float(mood.removeprefix("mood: ")) > 1.5
+
+
+def test_ask_image(run):
+    (response,) = map(ast.literal_eval, run())
+    assert response["answers"]["colour"]["choice"] == "red"
+
+
+def test_watch_camera(run):
+    events = [ast.literal_eval(line) for line in run(EXAMPLES / "eval" / "visits.mp4")]
+    assert changes(events) == ["start", "end"] * 3
+
+
+def test_watch_frames(run):
+    assert changes([ast.literal_eval(line) for line in run()]) == ["start", "end"]
