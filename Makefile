@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3.13 python3.12 python3.11 python3.14 pyth
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-python test-swift lint format constraints clean
+.PHONY: demo test test-python test-swift lint format constraints record-release clean
 
 demo: $(VENV)/.base
 	$(BIN)/d3 demo
@@ -37,6 +37,10 @@ constraints: | $(BIN)/python
 		$(UPGRADE) --output-file constraints.txt
 	grep -Ev '^(cuda-|nvidia-|triton=)' constraints.txt > constraints.tmp
 	mv constraints.tmp constraints.txt
+
+# Adds this commit to tests/released, which the tests then hold every later commit to.
+record-release: $(VENV)/.dev
+	PYTHONPATH=tests/python $(BIN)/python -P -m promises.record
 
 clean:
 	rm -rf $(VENV) .build .build-* dist
