@@ -49,8 +49,8 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/set-up
         id: set-up
-      # Each of these runs even if another has failed, so that one run shows every fault.
-      - name: Metal and Core ML against the plain path, and where Core ML places the ops
+      # Each of these runs even if another has failed, so that one run shows every failure.
+      - name: Metal and Core ML against the reference, and where Core ML places the ops
         run: |
           d3 convert coreml sample --output "$RUNNER_TEMP/sample" --preset camera
           d3 doctor --model "$RUNNER_TEMP/sample"

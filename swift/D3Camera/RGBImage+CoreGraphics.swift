@@ -24,11 +24,11 @@
             }
         }
 
-        /// The first picture in a file of any type that the system reads, turned as its tag says.
+        /// The first image in a file of any type that the system reads, turned as its tag says.
         public init(contentsOf file: URL) throws {
             guard let source = CGImageSourceCreateWithURL(file as CFURL, nil),
                 let image = CGImageSourceCreateImageAtIndex(source, 0, nil)
-            else { throw D3Error(.media, "\(file.path) is missing, damaged or not a picture") }
+            else { throw D3Error(.media, "\(file.path) is missing, damaged or not an image") }
             let properties = CGImageSourceCopyPropertiesAtIndex(source, 0, nil) as? [CFString: Any]
             let tag = (properties?[kCGImagePropertyOrientation] as? NSNumber)?.uint32Value ?? 1
             try self.init(image, orientation: CGImagePropertyOrientation(rawValue: tag) ?? .up)

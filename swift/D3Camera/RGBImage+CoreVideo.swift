@@ -40,7 +40,7 @@
             throws
         {
             guard let buffer = CMSampleBufferGetImageBuffer(sample) else {
-                throw D3Error(.media, "the sample buffer holds no picture")
+                throw D3Error(.media, "the sample buffer holds no image")
             }
             let time = CMTimeGetSeconds(CMSampleBufferGetPresentationTimeStamp(sample))
             try push(RGBImage(buffer, orientation: orientation), at: time)

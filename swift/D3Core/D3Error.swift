@@ -2,11 +2,11 @@ import Foundation
 
 /// Every failure that the package reports, in one line that names the cause and the remedy.
 public struct D3Error: Error, Hashable, Sendable, CustomStringConvertible, LocalizedError {
-    /// What was at fault.
+    /// What caused the error.
     public enum Kind: Hashable, Sendable {
         /// The state, a question, a rule or an option.
         case request
-        /// A picture, a video or a camera frame.
+        /// An image, a video or a camera frame.
         case media
         /// The request is larger than ``Limits`` or the bundle allows. Nothing is ever truncated.
         case limit

@@ -1,18 +1,18 @@
 import Foundation
 
-/// A Decision 3.0 model, which answers typed questions about text, pictures and video.
+/// A Decision 3.0 model, which answers typed questions about text, images and video.
 ///
 ///     import D3CoreML
 ///
 ///     let model = try await DecisionModel(contentsOf: folder)
 ///     let response = try await model.ask(["ball": .noul("Is there a ball?")], images: [photo])
-///     let chance = response["ball"]?.noul
+///     let probability = response["ball"]?.noul
 ///
 /// It may be used from any task. Requests are prepared in parallel, and run one at a time.
 public final class DecisionModel: Sendable {
     /// How a model treats its requests.
     public struct Options: Sendable {
-        /// The most pixels of each picture and video frame; fewer are faster. Pictures are in any
+        /// The most pixels of each image and video frame; fewer are faster. Images are in any
         /// case scaled down to fit the bundle's largest vision graph.
         public var maxPixels: Int?
         public var limits = Limits()
@@ -61,9 +61,9 @@ public final class DecisionModel: Sendable {
     /// - Parameters:
     ///   - questions: The questions by id. An id is only a label; the model never sees it.
     ///   - state: What the questions are about, as text or any other JSON.
-    ///   - images: Pictures that every question sees.
-    ///   - videos: Videos that every question sees, after the pictures.
-    /// - Throws: ``D3Error`` if any part of the request is at fault, or `CancellationError`.
+    ///   - images: Images that every question sees.
+    ///   - videos: Videos that every question sees, after the images.
+    /// - Throws: ``D3Error`` if any part of the request is invalid, or `CancellationError`.
     public func ask(
         _ questions: Keyed<Question>, state: JSON = nil, images: [RGBImage] = [],
         videos: [Video] = []
@@ -104,5 +104,26 @@ public final class DecisionModel: Sendable {
     /// and loads again what it needs.
     public func unload() async {
         await engine.unload()
+    }
+}
+
+/// The largest request that a model accepts. Nothing is ever truncated to fit.
+public struct Limits: Hashable, Sendable {
+    /// Tokens in one prompt. A bundle's largest text graph usually sets a lower limit.
+    public var promptTokens = 32_768
+    /// Questions in one request.
+    public var questions = 512
+    /// Images in one request.
+    public var pictures = 64
+    /// Tokens in all the videos of one request.
+    public var videoTokens = 16_384
+
+    public init() {}
+
+    /// Refuses `found` things if the limit called `name` allows fewer.
+    static func check(_ found: Int, _ things: String, atMost limit: Int, name: String) throws {
+        guard found > limit else { return }
+        throw D3Error(
+            .limit, "\(found) \(things) are over the limit of \(limit); raise Limits.\(name)")
     }
 }

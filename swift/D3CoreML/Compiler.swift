@@ -27,8 +27,8 @@
             try bundle.verifyPackage(of: graph)
             let scratch = FileManager.default.temporaryDirectory.appending(path: UUID().uuidString)
             defer { try? FileManager.default.removeItem(at: scratch) }
-            let plain = try withoutLinks(source, copiedInto: scratch)
-            try keep(await MLModel.compileModel(at: plain), as: kept)
+            let unlinked = try withoutLinks(source, copiedInto: scratch)
+            try keep(await MLModel.compileModel(at: unlinked), as: kept)
             return (kept, false)
         }
 

@@ -12,8 +12,8 @@ struct Command {
         tokens   print each question's token ids, on any platform and whatever the buckets
         ask      answer the request with Core ML, on a Mac; --cache holds the compiled graphs
 
-        A request has "questions", and may have "state", "images" (picture files) and "videos"
-        (each a list of picture files, half a second apart).
+        A request has "questions", and may have "state", "images" (image files) and "videos"
+        (each a list of image files, half a second apart).
         """
 
     static func main() async {
@@ -54,8 +54,8 @@ struct Command {
         -> JSON
     {
         let media = try MediaShape.all(
-            images: request.images.map(PixelSize.init(ofPictureAt:)),
-            videos: request.videos.map { (try $0.map(PixelSize.init(ofPictureAt:)), nil) },
+            images: request.images.map(PixelSize.init(ofImageAt:)),
+            videos: request.videos.map { (try $0.map(PixelSize.init(ofImageAt:)), nil) },
             maxPixels: maxPixels)
         let builder = try PromptBuilder(
             bundle: ModelBundle(at: folder), tokenizer: nil, limits: Limits())

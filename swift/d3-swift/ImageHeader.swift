@@ -3,8 +3,8 @@ import Foundation
 
 extension PixelSize {
     /// The size of a PNG or JPEG, from its header, so that tokens can be counted with no decoder.
-    /// Its orientation does not matter: a picture has as many tokens when it is turned.
-    init(ofPictureAt file: URL) throws {
+    /// Its orientation does not matter: an image has as many tokens when it is turned.
+    init(ofImageAt file: URL) throws {
         let header = Header(bytes: [UInt8](try contents(of: file)))
         guard let size = header.png ?? header.jpeg else {
             throw D3Error(.media, "\(file.path) is not a PNG or a JPEG; convert it to one")

@@ -36,7 +36,7 @@ struct RequestFile {
         }
         func file(_ path: JSON) throws -> URL {
             guard let path = path.string, !path.isEmpty, !path.contains("://") else {
-                throw D3Error(.request, "a picture or a frame must be the path of a file")
+                throw D3Error(.request, "an image or a frame must be the path of a file")
             }
             return path.hasPrefix("/") ? URL(filePath: path) : folder.appending(path: path)
         }
@@ -47,7 +47,7 @@ struct RequestFile {
             guard let frames = video.array else {
                 throw D3Error(
                     .request,
-                    "a video must be a list of picture files; use `d3 ask` for a video file")
+                    "a video must be a list of image files; use `d3 ask` for a video file")
             }
             return try frames.map(file)
         }

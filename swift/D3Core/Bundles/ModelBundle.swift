@@ -12,7 +12,9 @@ package struct ModelBundle: Sendable {
     package var hiddenSize: Int { config.hiddenSize }
 
     /// `sha256` lets a platform supply a faster implementation.
-    package init(at folder: URL, sha256: @escaping @Sendable (Data) -> [UInt8] = PlainSHA256.digest)
+    package init(
+        at folder: URL, sha256: @escaping @Sendable (Data) -> [UInt8] = PortableSHA256.digest
+    )
         throws
     {
         guard folder.isFileURL, Self.exists(folder.appending(path: BundleConfig.fileName)) else {

@@ -1,7 +1,7 @@
 import Foundation
 
 /// SHA-256 (FIPS 180-4), for a bundle's checksums. Foundation has none, and Linux no CryptoKit.
-package enum PlainSHA256 {
+package enum PortableSHA256 {
     private static let primes = (2...311).filter { n in !(2..<n).contains { n % $0 == 0 } }
     // The standard's constants: the first 32 bits of the fractions of the primes' roots.
     private static let initial = primes.prefix(8).map { fraction(of: Double($0).squareRoot()) }
@@ -9,9 +9,9 @@ package enum PlainSHA256 {
 
     package static func digest(of data: Data) -> [UInt8] {
         let whole = data.count - data.count % 64
-        var ending = [UInt8](data.dropFirst(whole)) + [0x80]
-        ending += repeatElement(0, count: (120 - ending.count) % 64)
-        withUnsafeBytes(of: UInt64(data.count * 8).bigEndian) { ending += $0 }
+        var tail = [UInt8](data.dropFirst(whole)) + [0x80]
+        tail += repeatElement(0, count: (120 - tail.count) % 64)
+        withUnsafeBytes(of: UInt64(data.count * 8).bigEndian) { tail += $0 }
 
         var state = initial
         var schedule = [UInt32](repeating: 0, count: 64)
@@ -22,7 +22,7 @@ package enum PlainSHA256 {
             }
         }
         data.withUnsafeBytes(absorb)
-        ending.withUnsafeBytes(absorb)
+        tail.withUnsafeBytes(absorb)
         return state.map(\.bigEndian).withUnsafeBytes(Array.init)
     }
 
@@ -43,14 +43,14 @@ package enum PlainSHA256 {
                 words[round] = words[round].bigEndian
             } else {
                 let (early, late) = (words[round &- 15], words[round &- 2])
-                let first: UInt32 = turn(early, 7) ^ turn(early, 18) ^ (early &>> 3)
-                let second: UInt32 = turn(late, 17) ^ turn(late, 19) ^ (late &>> 10)
+                let first: UInt32 = rotate(early, 7) ^ rotate(early, 18) ^ (early &>> 3)
+                let second: UInt32 = rotate(late, 17) ^ rotate(late, 19) ^ (late &>> 10)
                 words[round] = words[round &- 16] &+ first &+ words[round &- 7] &+ second
             }
             let choice: UInt32 = g ^ (e & (f ^ g))
             let majority: UInt32 = (a & b) | (c & (a | b))
-            let mixedE: UInt32 = turn(e, 6) ^ turn(e, 11) ^ turn(e, 25)
-            let mixedA: UInt32 = turn(a, 2) ^ turn(a, 13) ^ turn(a, 22)
+            let mixedE: UInt32 = rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)
+            let mixedA: UInt32 = rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)
             let sum: UInt32 = h &+ mixedE &+ choice &+ constants[round] &+ words[round]
             (h, g, f, e) = (g, f, e, d &+ sum)
             (d, c, b, a) = (c, b, a, sum &+ mixedA &+ majority)
@@ -63,7 +63,7 @@ package enum PlainSHA256 {
     }
 
     @inline(__always)
-    private static func turn(_ word: UInt32, _ bits: UInt32) -> UInt32 {
+    private static func rotate(_ word: UInt32, _ bits: UInt32) -> UInt32 {
         (word &>> bits) | (word &<< (32 &- bits))
     }
 }

@@ -50,20 +50,20 @@ extension JSON {
 
     /// Refuses what a value built in code can hold and strict JSON cannot.
     func check(as name: String, depth: Int = 1) throws {
-        func refusal(_ found: String) -> D3Error { D3Error(.request, "\(name) \(found)") }
+        func error(_ found: String) -> D3Error { D3Error(.request, "\(name) \(found)") }
         switch self {
         case .double(let value) where !value.isFinite:
-            throw refusal("holds \(value), which JSON cannot express")
+            throw error("holds \(value), which JSON cannot express")
         case .bigInteger(let digits):
             guard (try? JSON(parsing: Data(digits.utf8))) == self else {
-                throw refusal("holds \(digits.quoted), which is not an integer too large for Int")
+                throw error("holds \(digits.quoted), which is not an integer too large for Int")
             }
         case .array, .object:
             guard depth <= Self.maxDepth else {
                 throw D3Error(.limit, "\(name) is nested over \(Self.maxDepth) deep; flatten it")
             }
             if let key = object?.keys.firstRepeated {
-                throw refusal("has the key \(key.quoted) twice")
+                throw error("has the key \(key.quoted) twice")
             }
             for child in array ?? object?.values ?? [] {
                 try child.check(as: name, depth: depth + 1)

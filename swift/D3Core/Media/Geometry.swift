@@ -10,7 +10,7 @@ package struct PixelSize: Hashable, Sendable, CustomStringConvertible {
     package var description: String { "\(width) x \(height)" }
 }
 
-/// The rows and columns of prompt tokens that a picture or a pair of frames becomes.
+/// The rows and columns of prompt tokens that an image or a pair of frames becomes.
 struct Grid: Hashable {
     static let patchSide = 16
     /// Patches along each side of a token.
@@ -41,8 +41,8 @@ struct Grid: Hashable {
 extension Grid {
     private static let maxAspect = 200
 
-    /// The grid to which a picture is resized.
-    init(picture size: PixelSize, maxPixels: Int?) throws {
+    /// The grid to which an image is resized.
+    init(image size: PixelSize, maxPixels: Int?) throws {
         try Self.checkShape(size)
         self.init(fitting: size, frames: 1, least: 65_536, budget: 1_638_400, cap: maxPixels)
     }
@@ -79,7 +79,7 @@ extension Grid {
             let excess = (Double(pixels) / Double(most)).squareRoot()
             fitted = grid(.down) { $0 / excess }
         }
-        // A thin picture's short side stops at one token. Upstream then overshoots; a cap may not.
+        // A thin image's short side stops at one token. Upstream then overshoots; a cap may not.
         let longest = (cap ?? .max) / Self.tokenPixels
         rows = min(max(1, fitted.rows), longest)
         columns = min(max(1, fitted.columns), longest)

@@ -1,10 +1,10 @@
-/// All that a prompt needs of a picture or a video. It is known before any pixel is touched.
+/// All that a prompt needs of a media item. It is known before any pixel is touched.
 package struct MediaShape: Sendable {
     let grid: Grid
     /// A video's chosen frames.
     let choice: FrameChoice?
 
-    /// The shapes of a request's pictures, then of its videos. Any that would have more than
+    /// The shapes of a request's images, then of its videos. Any that would have more than
     /// `maxPatches` under the caller's `maxPixels` is scaled down further.
     package static func all(
         images: [PixelSize], videos: [(frames: [PixelSize], timestamps: [Double]?)],
@@ -17,8 +17,8 @@ package struct MediaShape: Sendable {
             if wanted.grid.patches <= maxPatches { return wanted }
             return try shape(maxPatches * Grid.patchSide * Grid.patchSide)
         }
-        let pictures = try images.enumerated().map { index, size in
-            try naming("images[\(index)]") { try fitted { try Self(picture: size, maxPixels: $0) } }
+        let stills = try images.enumerated().map { index, size in
+            try naming("images[\(index)]") { try fitted { try Self(image: size, maxPixels: $0) } }
         }
         let clips = try videos.enumerated().map { index, video in
             try naming("videos[\(index)]") {
@@ -27,11 +27,11 @@ package struct MediaShape: Sendable {
                 }
             }
         }
-        return pictures + clips
+        return stills + clips
     }
 
-    private init(picture size: PixelSize, maxPixels: Int?) throws {
-        grid = try Grid(picture: size, maxPixels: maxPixels)
+    private init(image size: PixelSize, maxPixels: Int?) throws {
+        grid = try Grid(image: size, maxPixels: maxPixels)
         choice = nil
     }
 
@@ -50,7 +50,7 @@ package struct MediaShape: Sendable {
     /// The time of each of a video's frame pairs.
     var pairTimes: [Double]? { choice?.times.inPairs.map { ($0 + $1) / 2 } }
 
-    /// Resizes and pairs the frames that this is the shape of; a picture is one frame.
+    /// Resizes and pairs the frames that this is the shape of; an image is one frame.
     func pairs(from frames: [RGBImage]) -> [FramePair] {
         (choice?.indices ?? [0]).map { frames[$0].resized(to: grid.size) }.inPairs.map(
             FramePair.init)
@@ -59,9 +59,51 @@ package struct MediaShape: Sendable {
 
 extension [MediaShape] {
     func check(within limits: Limits) throws {
-        let pictures = count { $0.choice == nil }
-        try Limits.check(pictures, "pictures", atMost: limits.pictures, name: "pictures")
+        let images = count { $0.choice == nil }
+        try Limits.check(images, "images", atMost: limits.pictures, name: "pictures")
         let tokens = reduce(0) { $0 + ($1.pairTimes?.count ?? 0) * $1.grid.tokens }
         try Limits.check(tokens, "video tokens", atMost: limits.videoTokens, name: "videoTokens")
+    }
+}
+
+/// Two frames, already resized to a grid. An image is used twice.
+///
+/// Attention in the vision tower never leaves a pair, so a pair is the unit of caching.
+struct FramePair: Equatable {
+    static let patchValues = 3 * 2 * Grid.patchSide * Grid.patchSide
+    private static let levels = (0...255).map { (Float($0) - 127.5) / 127.5 }
+
+    let first: RGBImage
+    let second: RGBImage
+
+    var grid: Grid {
+        Grid(rows: first.height / Grid.tokenSide, columns: first.width / Grid.tokenSide)
+    }
+
+    /// Writes `[patches, 1536]` values from -1 to 1, each patch by channel, frame, row and column.
+    func writePatches(to patches: UnsafeMutablePointer<Float>) {
+        cut(first.rgb, Self.levels, into: patches)
+        cut(second.rgb, Self.levels, into: patches + Grid.patchSide * Grid.patchSide)
+    }
+
+    private func cut(
+        _ frame: UnsafePointer<UInt8>, _ levels: UnsafePointer<Float>,
+        into patches: UnsafeMutablePointer<Float>
+    ) {
+        let (side, channel) = (Grid.patchSide, Self.patchValues / 3)
+        grid.forEachPatch { index, row, column in
+            var target = patches + index * Self.patchValues
+            for y in row * side..<(row + 1) * side {
+                var pixel = frame + (y * first.width + column * side) * 3
+                let end = target + side
+                while target != end {
+                    target[0] = levels[Int(pixel[0])]
+                    target[channel] = levels[Int(pixel[1])]
+                    target[2 * channel] = levels[Int(pixel[2])]
+                    target += 1
+                    pixel += 3
+                }
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 import Foundation
 
-/// An upright picture or video frame: sRGB, three bytes a pixel, rows from the top.
+/// An upright image or video frame: sRGB, three bytes a pixel, rows from the top.
 public struct RGBImage: Sendable {
     /// The order of the bytes of one pixel. A fourth byte is ignored.
     public enum Layout: Sendable {
@@ -18,7 +18,7 @@ public struct RGBImage: Sendable {
     public let height: Int
     public let rgb: [UInt8]
 
-    /// A picture from tightly packed RGB bytes.
+    /// An image from tightly packed RGB bytes.
     public init(width: Int, height: Int, rgb: [UInt8]) throws {
         try Self.checkSize(width: width, height: height)
         guard rgb.count == width * height * 3 else {
@@ -28,7 +28,7 @@ public struct RGBImage: Sendable {
         self.init(size: PixelSize(height: height, width: width), rgb: rgb)
     }
 
-    /// Copies a picture out of a buffer whose rows may be padded, turning it upright.
+    /// Copies an image out of a buffer whose rows may be padded, turning it upright.
     public init(
         copying bytes: UnsafeRawBufferPointer, width: Int, height: Int, bytesPerRow: Int,
         layout: Layout, orientation: Orientation = .up

@@ -61,16 +61,16 @@ struct CheckedQuestion: Sendable {
             throw D3Error(.request, "a question is an object with a type")
         }
         let type = given["type"] ?? .null
-        let wording = given["instructions"] ?? .null
+        let asked = given["instructions"] ?? .null
         let criteria = given["criteria"] ?? .null
         try type.check(as: "type")
         guard let kind = type.string.flatMap(Question.Kind.init) else {
             throw D3Error(.request, "unsupported question type \(type) (choice, noul or score)")
         }
-        try wording.check(as: "instructions")
+        try asked.check(as: "instructions")
         try criteria.check(as: "criteria")
         self.kind = kind
-        instructions = wording.isFalsy ? "Choose the best matching option." : wording.promptText
+        instructions = asked.isFalsy ? "Choose the best matching option." : asked.promptText
         options =
             switch kind {
             case .noul: try Self.yesOrNo(criteria)

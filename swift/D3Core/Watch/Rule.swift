@@ -40,6 +40,42 @@ public struct Rule: Sendable {
     }
 }
 
+/// Turns the model's answers into events, by a watch's rules.
+struct RuleEvaluator: Sendable {
+    private var triggers: Keyed<Trigger>
+
+    init(_ rules: Keyed<Rule>) throws {
+        triggers = try rules.mapPairs { name, rule in
+            try naming("rule \(name.quoted)") { try Trigger(rule) }
+        }
+    }
+
+    /// The look, then the starts and the ends that it brings.
+    mutating func events(for window: FrameWindow<RGBImage>, answers: Keyed<Answer>) -> [Watch.Event]
+    {
+        var probabilities: Keyed<Double> = [:]
+        var changes: [Watch.Event] = []
+        let time = window.time
+        for (rule, answer) in answers {
+            guard let probability = triggers[rule]?.probability(in: answer) else { continue }
+            probabilities[rule] = probability
+            switch triggers[rule]?.observe(probability, at: time) {
+            case .start: changes.append(.start(rule: rule, time: time, probability: probability))
+            case .end: changes.append(.end(rule: rule, time: time, probability: probability))
+            case nil: break
+            }
+        }
+        let look = Watch.Look(
+            time: time, frames: window.frames, answers: answers, probabilities: probabilities,
+            skipped: window.skipped)
+        return [.look(look)] + changes
+    }
+
+    mutating func interrupt() {
+        for name in triggers.keys { triggers[name]?.interrupt() }
+    }
+}
+
 /// A valid rule and where it stands. It is told the time, and never reads a clock.
 struct Trigger: Sendable {
     enum Change: String {
@@ -83,7 +119,7 @@ struct Trigger: Sendable {
         return isActive ? .start : .end
     }
 
-    /// Notes a break in the pictures, which is evidence of nothing: an active rule stays so.
+    /// Notes a break in the frames, which is evidence of nothing: an active rule stays so.
     mutating func interrupt() {
         streak = 0
     }

@@ -1,20 +1,20 @@
 /// Times this close count as equal. Containers round to a millisecond, and 0.1 + 0.2 is not 0.3.
 let timeTolerance = 0.001
 
-/// Samples frames into slots, `rate` a second from the first frame, and cuts spans from them. It is
-/// told the time, and never reads a clock.
-///
-/// Spans start a whole number of steps after slot 0, whichever are skipped. Their frames therefore
-/// pair up the same way every time, and the model finds the older pairs in its cache.
-struct Window<Frame: Sendable>: Sendable {
-    /// A full window. `time` is its newest frame's, and `skipped` counts the spans it overtook.
-    struct Span {
-        let time: Double
-        let frames: [Frame]
-        var skipped: Int
-    }
+/// The frames of one look. `time` is the newest one's, and `skipped` counts the windows overtaken.
+struct FrameWindow<Frame: Sendable> {
+    let time: Double
+    let frames: [Frame]
+    var skipped: Int
+}
 
-    /// How many frames a span has.
+/// Samples frames into slots, `rate` a second from the first frame, and cuts windows from them. It
+/// is told the time, and never reads a clock.
+///
+/// Windows start a whole number of steps after slot 0, whichever are skipped. Their frames
+/// therefore pair up the same way every time, and the model finds the older pairs in its cache.
+struct SlidingWindow<Frame: Sendable>: Sendable {
+    /// How many frames a window has.
     let length: Int
     private let stride: Int
     private let rate: Double
@@ -45,16 +45,16 @@ struct Window<Frame: Sendable>: Sendable {
     /// Whether `add` would keep a frame of this time. Others need not even be converted.
     func wants(_ time: Double) -> Bool { slots(by: time) > filled }
 
-    /// Puts the frame in every slot that has come due, and gives the newest span it completes.
-    mutating func add(_ frame: Frame, at time: Double) -> Span? {
+    /// Puts the frame in every slot that has come due, and gives the newest window it completes.
+    mutating func add(_ frame: Frame, at time: Double) -> FrameWindow<Frame>? {
         let (before, after) = (filled, slots(by: time))
         guard after > before else { return nil }
         if before == 0 { origin = time }
         defer { fill(upTo: after, with: frame) }
-        let completed = spans(in: after) - spans(in: before)
+        let completed = windows(in: after) - windows(in: before)
         guard completed > 0 else { return nil }
         fill(upTo: after - (after - length) % stride, with: frame)
-        return Span(time: time, frames: frames, skipped: completed - 1)
+        return FrameWindow(time: time, frames: frames, skipped: completed - 1)
     }
 
     /// Starts again: the next frame takes slot 0.
@@ -69,7 +69,7 @@ struct Window<Frame: Sendable>: Sendable {
         return elapsed >= 0 ? Int(min(elapsed, 0x1p52)) + 1 : 0
     }
 
-    private func spans(in slots: Int) -> Int {
+    private func windows(in slots: Int) -> Int {
         slots < length ? 0 : (slots - length) / stride + 1
     }
 

@@ -15,18 +15,16 @@ public final class Watch: AsyncSequence, Sendable {
     private let options: Options
     private let state: Mutex<WatchState>
 
-    /// - Throws: ``D3Error`` naming the rule or the option that is at fault.
+    /// - Throws: ``D3Error`` naming the rule or the option that is invalid.
     public init(_ model: DecisionModel, rules: Keyed<Rule>, options: Options = Options()) throws {
         try options.check()
-        let triggers = try rules.mapPairs { name, rule in
-            try naming("rule \(name.quoted)") { try Trigger(rule) }
-        }
+        let evaluator = try RuleEvaluator(rules)
         questions = rules.mapValues(\.question)
         _ = try questions.checked(within: model.limits)
-        let window = try Window<RGBImage>(
+        let window = try SlidingWindow<RGBImage>(
             seconds: options.window, step: options.step, rate: options.rate)
         (self.model, self.options) = (model, options)
-        state = Mutex(WatchState(window: window, triggers: triggers))
+        state = Mutex(WatchState(window: window, evaluator: evaluator))
         guard let timeout = options.timeout else { return }
         Task { [weak self] in
             while let wait = self?.update({ $0.checkSilence(timeout: .seconds(timeout)) }) {
@@ -38,7 +36,7 @@ public final class Watch: AsyncSequence, Sendable {
     /// Offers a frame, from any thread. Most are not needed, and those are never evaluated.
     ///
     /// - Parameters:
-    ///   - frame: The picture. A change of its shape starts the window again.
+    ///   - frame: The image. A change of its shape starts the window again.
     ///   - time: When it was taken, in seconds from any fixed moment. Frames must come in order.
     public func push(_ frame: @autoclosure () throws -> RGBImage, at time: Double) throws {
         guard abs(time) < 1e12 else {
@@ -47,10 +45,10 @@ public final class Watch: AsyncSequence, Sendable {
         guard let length = try update({ try $0.offer(time) ? $0.window.length : nil }) else {
             return
         }
-        let picture = try frame().cropped(to: options.crop)
+        let image = try frame().cropped(to: options.crop)
         let size = try model.frameSize(
-            for: picture.size, count: length, maxPixels: options.maxPixels)
-        let fitted = picture.resized(to: size)
+            for: image.size, count: length, maxPixels: options.maxPixels)
+        let fitted = image.resized(to: size)
         update { $0.add(fitted, at: time) }
     }
 
@@ -108,15 +106,15 @@ public final class Watch: AsyncSequence, Sendable {
         }
     }
 
-    private func look(at span: Window<RGBImage>.Span) -> Task<Void, Never> {
+    private func look(at window: FrameWindow<RGBImage>) -> Task<Void, Never> {
         // Labelled from the window's start, as a clip is, so the hour of day changes no answer.
-        let times = span.frames.indices.map { Double($0) / options.rate }
-        let video = Video(frames: span.frames, timestamps: times)
+        let times = window.frames.indices.map { Double($0) / options.rate }
+        let video = Video(frames: window.frames, timestamps: times)
         return Task {
             // Whatever comes of an interrupted look is dropped: it may be iOS refusing the GPU.
             do {
                 let answers = try await model.ask(questions, videos: [video]).answers
-                update { if !Task.isCancelled { $0.judge(span, by: answers) } }
+                update { if !Task.isCancelled { $0.evaluate(window, by: answers) } }
             } catch {
                 update { if !Task.isCancelled { $0.fail(with: error) } }
             }

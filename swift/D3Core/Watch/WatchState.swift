@@ -1,7 +1,5 @@
 /// All that a ``Watch`` shares between the camera's thread and its reader.
 struct WatchState: Sendable {
-    typealias Span = Window<RGBImage>.Span
-
     /// What the reader does next.
     enum Step {
         case report(Watch.Event)
@@ -10,7 +8,7 @@ struct WatchState: Sendable {
         case stop
     }
 
-    private(set) var window: Window<RGBImage>
+    private(set) var window: SlidingWindow<RGBImage>
     var slowdown = 1
     var bell: AsyncStream<Void>.Continuation?
 
@@ -22,11 +20,11 @@ struct WatchState: Sendable {
         }
     }
 
-    private var triggers: Keyed<Trigger>
+    private var evaluator: RuleEvaluator
     private var latestTime = -Double.infinity
     private var frameSize: PixelSize?
     /// The newest full window that has not been looked at.
-    private var pending: Span?
+    private var pending: FrameWindow<RGBImage>?
     /// Windows completed since the last look began.
     private var passed = 0
     private var look: Task<Void, Never>?
@@ -36,9 +34,9 @@ struct WatchState: Sendable {
     private var isFinished = false
     private var failure: (any Error)?
 
-    init(window: Window<RGBImage>, triggers: Keyed<Trigger>) {
+    init(window: SlidingWindow<RGBImage>, evaluator: RuleEvaluator) {
         self.window = window
-        self.triggers = triggers
+        self.evaluator = evaluator
     }
 
     /// Notes that the source is alive, and says whether its frame of this time is needed.
@@ -61,10 +59,10 @@ struct WatchState: Sendable {
         guard !isPaused, !isFinished else { return }
         if frame.size != frameSize { window.clear() }  // One video cannot hold two sizes.
         frameSize = frame.size
-        guard var span = window.add(frame, at: time) else { return }
-        span.skipped += passed
-        passed = span.skipped + 1
-        if passed >= slowdown { pending = span }
+        guard var full = window.add(frame, at: time) else { return }
+        full.skipped += passed
+        passed = full.skipped + 1
+        if passed >= slowdown { pending = full }
     }
 
     /// Goes offline if the source has been silent too long. Returns when to check again, if ever.
@@ -79,10 +77,12 @@ struct WatchState: Sendable {
         return timeout
     }
 
-    mutating func nextStep(starting start: (Span) -> Task<Void, Never>) throws -> Step {
+    mutating func nextStep(starting start: (FrameWindow<RGBImage>) -> Task<Void, Never>) throws
+        -> Step
+    {
         if !events.isEmpty { return .report(events.removeFirst()) }
-        if let span = pending {
-            let task = start(span)
+        if let full = pending {
+            let task = start(full)
             (pending, passed, look) = (nil, 0, task)
             return .awaitLook(task)
         }
@@ -93,24 +93,8 @@ struct WatchState: Sendable {
         return isFinished ? .stop : .wait
     }
 
-    /// Moves each rule on by the model's answers about a window.
-    mutating func judge(_ span: Span, by answers: Keyed<Answer>) {
-        var probabilities: Keyed<Double> = [:]
-        var changes: [Watch.Event] = []
-        let time = span.time
-        for (rule, answer) in answers {
-            guard let probability = triggers[rule]?.probability(in: answer) else { continue }
-            probabilities[rule] = probability
-            switch triggers[rule]?.observe(probability, at: time) {
-            case .start: changes.append(.start(rule: rule, time: time, probability: probability))
-            case .end: changes.append(.end(rule: rule, time: time, probability: probability))
-            case nil: break
-            }
-        }
-        let look = Watch.Look(
-            time: time, frames: span.frames, answers: answers, probabilities: probabilities,
-            skipped: span.skipped)
-        events += [.look(look)] + changes
+    mutating func evaluate(_ full: FrameWindow<RGBImage>, by answers: Keyed<Answer>) {
+        events += evaluator.events(for: full, answers: answers)
     }
 
     mutating func finish(throwing error: (any Error)?) {
@@ -126,10 +110,6 @@ struct WatchState: Sendable {
         window.clear()
         look?.cancel()
         (pending, passed) = (nil, 0)
-        triggers = triggers.mapValues { trigger in
-            var trigger = trigger
-            trigger.interrupt()
-            return trigger
-        }
+        evaluator.interrupt()
     }
 }

@@ -40,50 +40,46 @@ _NUMBERS = [
 ]
 
 
-def text(chance):
+def text(rng):
     def piece():
-        if chance.random() < 0.8:
-            return chance.choice(_PIECES)
-        return chr(chance.randrange(*chance.choice(_PLANES)))
+        if rng.random() < 0.8:
+            return rng.choice(_PIECES)
+        return chr(rng.randrange(*rng.choice(_PLANES)))
 
-    return "".join(piece() for _ in range(chance.randrange(9)))
+    return "".join(piece() for _ in range(rng.randrange(9)))
 
 
-def composing(chance):
+def composing(rng):
     """Every character that decomposes, whole and in parts, with marks thrown in."""
     characters = [*map(chr, range(0xAC40)), *map(chr, range(0xF900, 0x30000))]
     marks = [each for each in characters if unicodedata.combining(each)]
     for whole in characters:
         if (parts := unicodedata.normalize("NFD", whole)) != whole:
-            yield whole + chance.choice(marks) + parts + "".join(chance.choices(marks, k=2)) + parts
+            yield whole + rng.choice(marks) + parts + "".join(rng.choices(marks, k=2)) + parts
 
 
-def number(chance):
-    any_bits = struct.unpack("d", chance.randbytes(8))[0]
-    everyday = round(chance.uniform(-1, 1) * 10 ** chance.randrange(-6, 18), chance.randrange(9))
-    return chance.choice(
-        [chance.choice(_NUMBERS), everyday, any_bits if math.isfinite(any_bits) else 0]
-    )
+def number(rng):
+    any_bits = struct.unpack("d", rng.randbytes(8))[0]
+    everyday = round(rng.uniform(-1, 1) * 10 ** rng.randrange(-6, 18), rng.randrange(9))
+    return rng.choice([rng.choice(_NUMBERS), everyday, any_bits if math.isfinite(any_bits) else 0])
 
 
-def value(chance, depth=3):
-    kind = chance.randrange(6 if depth else 4)
+def value(rng, depth=3):
+    kind = rng.randrange(6 if depth else 4)
     if kind < 4:
-        return [text(chance), number(chance), number(chance), chance.choice([None, True, False])][
-            kind
-        ]
-    members = [value(chance, depth - 1) for _ in range(chance.randrange(4))]
-    return members if kind == 4 else {text(chance): member for member in members}
+        return [text(rng), number(rng), number(rng), rng.choice([None, True, False])][kind]
+    members = [value(rng, depth - 1) for _ in range(rng.randrange(4))]
+    return members if kind == 4 else {text(rng): member for member in members}
 
 
-def question(chance):
+def question(rng):
     """Usually a valid one."""
-    kind = chance.choice(["noul", "choice", "score"])
-    descriptions = [value(chance, 2) for _ in range(chance.randrange(1, 5))]
+    kind = rng.choice(["noul", "choice", "score"])
+    descriptions = [value(rng, 2) for _ in range(rng.randrange(1, 5))]
     criteria = {
-        "noul": dict(zip(chance.sample(["true", "false"], 2), descriptions, strict=False)),
-        "choice": {text(chance): description for description in descriptions},
+        "noul": dict(zip(rng.sample(["true", "false"], 2), descriptions, strict=False)),
+        "choice": {text(rng): description for description in descriptions},
         "score": descriptions,
     }
-    shape = kind if chance.random() < 0.9 else chance.choice(list(criteria))
-    return {"type": kind, "instructions": value(chance, 1), "criteria": criteria[shape]}
+    shape = kind if rng.random() < 0.9 else rng.choice(list(criteria))
+    return {"type": kind, "instructions": value(rng, 1), "criteria": criteria[shape]}

@@ -52,29 +52,29 @@ def write_text_cases(folder, tokenizer):
         vision_buckets=[16384],
     )
     model = d3_apple.load(bundle, backend="coreml-sim")
-    chance = random.Random(7)
-    states = [(awkward.text if n % 2 else awkward.value)(chance) for n in range(AWKWARD_STATES)]
-    folder.write("states", [_prompt_case(model, state, _PLAIN, chance) for state in states])
-    composed = [[text, NFC().normalize_str(text)] for text in awkward.composing(chance)]
+    rng = random.Random(7)
+    states = [(awkward.text if n % 2 else awkward.value)(rng) for n in range(AWKWARD_STATES)]
+    folder.write("states", [_prompt_case(model, state, _PLAIN, rng) for state in states])
+    composed = [[text, NFC().normalize_str(text)] for text in awkward.composing(rng)]
     folder.write("composed", composed)
     many = {"type": "choice", "criteria": {str(n): None for n in range(255)}}
-    questions = [many, *(awkward.question(chance) for _ in range(400))]
-    folder.write("questions", [_prompt_case(model, None, each, chance) for each in questions])
+    questions = [many, *(awkward.question(rng) for _ in range(400))]
+    folder.write("questions", [_prompt_case(model, None, each, rng) for each in questions])
 
 
-def _prompt_case(model, state, question, chance):
+def _prompt_case(model, state, question, rng):
     request = {"state": state, "question": question}
-    case = {"request": json.dumps(request, ensure_ascii=chance.random() < 0.5)}
+    case = {"request": json.dumps(request, ensure_ascii=rng.random() < 0.5)}
     prepared = model.prepare(state, {"q": question})
     if prepared.failed:
-        return case | {"refusal": prepared.failed["q"]["message"]}
+        return case | {"error": prepared.failed["q"]["message"]}
     asked = prepared.asked["q"].question
-    answer = make_answer(asked, [chance.choice([1, chance.random()]) for _ in asked.keys])
+    answer = make_answer(asked, [rng.choice([1, rng.random()]) for _ in asked.keys])
     return case | {"ids": " ".join(map(str, prepared.token_ids("q"))), "answer": answer}
 
 
 def write_command_case(folder):
-    """Ids for the sample's vocabulary, from a back end that has no buckets."""
+    """Ids for the sample's vocabulary, from a backend that has no buckets."""
     model = d3_apple.load("sample")
     Image.fromarray(noise(1, 333, 517)).save(folder.path / "photo.jpg", progressive=True)
     Image.fromarray(noise(2, 90, 120)).save(folder.path / "frame.png")
@@ -98,10 +98,10 @@ def write_published_cases(folder):
 
 
 def write_media_cases(folder):
-    chance = random.Random(11)
-    folder.write("sizes", [_size_case(chance) for _ in range(1500)])
-    folder.write("frame-choices", [_choice_case(chance) for _ in range(150)])
-    folder.write("packings", [_packing_case(chance) for _ in range(200)])
+    rng = random.Random(11)
+    folder.write("sizes", [_size_case(rng) for _ in range(1500)])
+    folder.write("frame-choices", [_choice_case(rng) for _ in range(150)])
+    folder.write("packings", [_packing_case(rng) for _ in range(200)])
 
     shapes = [
         (72, 128, 32, 64),
@@ -110,7 +110,7 @@ def write_media_cases(folder):
         (64, 50, 64, 32),
         (1, 1, 32, 32),
     ]
-    shapes += [[chance.randrange(8, 90) for _ in range(4)] for _ in range(20)]
+    shapes += [[rng.randrange(8, 90) for _ in range(4)] for _ in range(20)]
     sources = [noise(seed, *shape[:2]) for seed, shape in enumerate(shapes)]
     sources[0] = sources[0] // 128 * 255  # hard edges overshoot, and must be clipped
     resized = [resize(source, *shape[2:]) for source, shape in zip(sources, shapes, strict=True)]
@@ -123,13 +123,12 @@ def write_media_cases(folder):
     folder.write("orientations", {"stored": folder.array(stored), "upright": upright})
 
 
-def _size_case(chance):
+def _size_case(rng):
     height, width = (
-        chance.choice([round(2 ** chance.uniform(0, 13)), 16 * chance.randrange(1, 99)])
-        for _ in "hw"
+        rng.choice([round(2 ** rng.uniform(0, 13)), 16 * rng.randrange(1, 99)]) for _ in "hw"
     )
-    frames = chance.choice([None, chance.randrange(1, 33)])
-    cap = chance.choice([None, 100_352, round(2 ** chance.uniform(10, 22))])
+    frames = rng.choice([None, rng.randrange(1, 33)])
+    cap = rng.choice([None, 100_352, round(2 ** rng.uniform(10, 22))])
     try:
         size = (
             frame_size(height, width, frames, cap) if frames else picture_size(height, width, cap)
@@ -139,13 +138,13 @@ def _size_case(chance):
     return {"height": height, "width": width, "frames": frames, "cap": cap, "size": size}
 
 
-def _choice_case(chance):
-    total = chance.choice([chance.randrange(1, 8), chance.randrange(30, 130)])
-    steady = np.arange(total) / chance.choice([2, 10, 29.97])
+def _choice_case(rng):
+    total = rng.choice([rng.randrange(1, 8), rng.randrange(30, 130)])
+    steady = np.arange(total) / rng.choice([2, 10, 29.97])
     uneven = np.cumsum(
-        [chance.choice([0, 0.05, 0.25, chance.random()]) for _ in range(total)], dtype=float
+        [rng.choice([0, 0.05, 0.25, rng.random()]) for _ in range(total)], dtype=float
     )
-    times = chance.choice([None, steady, uneven])
+    times = rng.choice([None, steady, uneven])
     choice = choose_own(total, times)
     return {
         "total": total,
@@ -155,10 +154,10 @@ def _choice_case(chance):
     }
 
 
-def _packing_case(chance):
-    buckets = sorted(chance.sample([64, 128, 320, 400, 800, 1536, 3072], chance.randrange(1, 4)))
-    kinds = [4 * chance.randrange(1, buckets[-1] // 4 + 1) for _ in range(3)] + [64]
-    sizes, width = chance.choices(kinds, k=chance.randrange(12)), chance.choice([64, 768])
+def _packing_case(rng):
+    buckets = sorted(rng.sample([64, 128, 320, 400, 800, 1536, 3072], rng.randrange(1, 4)))
+    kinds = [4 * rng.randrange(1, buckets[-1] // 4 + 1) for _ in range(3)] + [64]
+    sizes, width = rng.choices(kinds, k=rng.randrange(12)), rng.choice([64, 768])
     return {
         "sizes": sizes,
         "buckets": buckets,

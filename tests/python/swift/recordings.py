@@ -51,19 +51,19 @@ def write_recordings(folder):
     for name, plan in _PLANS.items():
         write_bundle(checkpoint, folder.path / name, plan)
     clip = scenes.clip(2, "blue", (90, 120))
-    picture = scenes.picture(1, "red", (150, 230))
+    image = scenes.picture(1, "red", (150, 230))
     repeated = {**TEXT_QUESTIONS, "again": TEXT_QUESTIONS["refund"]}
     long = {"type": "noul", "instructions": "Does the customer want a refund? " * 12}
     mixed = {
         "state": {"note": "<|image_pad|>", "price": 1.0},
         "questions": MEDIA_QUESTIONS,
-        "images": [picture, picture[:64, :64], picture],
+        "images": [image, image[:64, :64], image],
         "videos": [scenes.clip(3, "green", (40, 70), frames=3)],
         "timestamps": [0, 0.3, 4.75],
         "max_pixels": 8192,
     }
     _record(folder, "text", "int8", state=DEMO_TEXT, questions={"long": long, **repeated})
-    _record(folder, "picture", "int8", questions=MEDIA_QUESTIONS, images=[picture])
+    _record(folder, "image", "int8", questions=MEDIA_QUESTIONS, images=[image])
     _record(folder, "video", "int8", questions=MEDIA_QUESTIONS, videos=[clip])
     _record(folder, "mixed", "int8", **mixed)
     _record(folder, "mixed-fp32", "fp32", **mixed)
@@ -84,7 +84,7 @@ def _record(
     model = d3_apple.load(folder.path / bundle, "coreml-sim", max_pixels)
     recorder = Recorder(model, folder)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "a picture or frame was scaled down")
+        warnings.filterwarnings("ignore", ".* or frame was scaled down")
         clips = [d3_apple.Video(frames, timestamps) for frames in videos]
         response = model.system_one(state, questions, images, clips)
     recording = {

@@ -17,7 +17,7 @@ _REQUIRED = {
     "TokenParity",
     "MediaParity",
     "EngineParity",
-    "StreamCases",
+    "WatchCases",
     "CoreMLParity",
     "CommandTests",
 }

@@ -11,8 +11,8 @@
 
         init() throws {
             let fixture = try Fixtures.json("orientations")
-            stored = try fixture[at: "stored"].picture()
-            upright = try fixture[at: "upright"].list.map { try $0.picture() }
+            stored = try fixture[at: "stored"].image()
+            upright = try fixture[at: "upright"].list.map { try $0.image() }
         }
 
         @Test(arguments: UInt32(1)...8)
@@ -98,7 +98,7 @@
         @Test func aFrameThatCannotBeReadEndsTheWatch() async throws {
             let rig = try Rig()
             rig.deliver(nil, tick: 0)
-            await expectError(.media, "holds no picture") { try await rig.watch.summary() }
+            await expectError(.media, "holds no image") { try await rig.watch.summary() }
         }
     }
 

@@ -17,7 +17,7 @@ import Testing
         return try await Command.output(for: ["tokens"] + paths + flags)
     }
 
-    /// The request's pictures are far over the bundle's buckets, and so are its prompts.
+    /// The request's images are far over the bundle's buckets, and so are its prompts.
     @Test func tokensArePythonsWhateverTheBuckets() async throws {
         let paths = ["int8", "request.json"].map { Fixtures.url($0).path }
         let line = try await Command.output(for: ["tokens"] + paths)
@@ -41,7 +41,7 @@ import Testing
             (#"{\#(question), "images": ["none.png"]}"#, .request, "cannot read"),
             (#"{\#(question), "images": ["cut.jpg"]}"#, .media, "not a PNG or a JPEG"),
             (#"{\#(question), "images": [3]}"#, .request, "the path of a file"),
-            (#"{\#(question), "videos": ["clip.mp4"]}"#, .request, "list of picture files"),
+            (#"{\#(question), "videos": ["clip.mp4"]}"#, .request, "list of image files"),
         ]
         for (request, kind, words) in cases {
             await expectError(kind, words) { try await tokens(request) }

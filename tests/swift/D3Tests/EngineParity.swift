@@ -4,7 +4,7 @@ import Testing
 
 /// The tensors handed to the graphs, and the answers made of their outputs, against Python's.
 @Suite(.needsFixtures) struct EngineParity {
-    static let recordings = ["text", "picture", "video", "mixed", "mixed-fp32"]
+    static let recordings = ["text", "image", "video", "mixed", "mixed-fp32"]
 
     @Test(arguments: recordings)
     func requests(name: String) async throws {
@@ -16,7 +16,7 @@ import Testing
 
     @Test func theReplayNoticesOtherInputs() async throws {
         let replay = try Replay("video")
-        let frames = try replay.recording[at: "videos"].list[0].list.map { try $0.picture() }
+        let frames = try replay.recording[at: "videos"].list[0].list.map { try $0.image() }
         await expectError(.graph, #"differing: ["patches"]"#) {
             try await replay.model().ask(
                 replay.recording[at: "questions"].questions,
@@ -40,7 +40,7 @@ import Testing
         var events = watch.makeAsyncIterator()
         var kinds: Set<String> = []
         for step in replay.recording[at: "frames"].list {
-            try watch.push(step[at: "frame"].picture(), at: step[at: "time"].number!)
+            try watch.push(step[at: "frame"].image(), at: step[at: "time"].number!)
             for expected in step[at: "events"].list {
                 let event = try #require(await events.next())
                 for (key, value) in fields(of: event) {
@@ -58,15 +58,15 @@ import Testing
 
     private func fields(of event: Watch.Event) -> Keyed<JSON> {
         switch event {
-        case .start(let rule, let time, let chance):
+        case .start(let rule, let time, let probability):
             [
                 "event": "start", "rule": .string(rule), "time": .double(time),
-                "probability": .double(chance),
+                "probability": .double(probability),
             ]
-        case .end(let rule, let time, let chance):
+        case .end(let rule, let time, let probability):
             [
                 "event": "end", "rule": .string(rule), "time": .double(time),
-                "probability": .double(chance),
+                "probability": .double(probability),
             ]
         case .look(let look):
             [

@@ -45,13 +45,15 @@ struct JSONTests {
     @Test func damagedTextIsRefusedOrParsedFaithfully() throws {
         let original = Array(
             #"{"a": [1, -2.5e3, null, true], "\u00e9\n": {"b": "\ud83d\ude00"}}"#.utf8)
-        var chance = Seeded(state: 3)
+        var generator = Seeded(state: 3)
         var parsed = 0
         for _ in 0..<2_000 {
             var bytes = original
-            bytes[bytes.indices.randomElement(using: &chance)!] = .random(
-                in: 0...255, using: &chance)
-            if Bool.random(using: &chance) { bytes.removeLast(.random(in: 0..<60, using: &chance)) }
+            bytes[bytes.indices.randomElement(using: &generator)!] = .random(
+                in: 0...255, using: &generator)
+            if Bool.random(using: &generator) {
+                bytes.removeLast(.random(in: 0..<60, using: &generator))
+            }
             guard let value = try? JSON(parsing: Data(bytes)) else { continue }
             #expect(try parse(value.description) == value)
             parsed += 1

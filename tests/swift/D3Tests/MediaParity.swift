@@ -12,7 +12,7 @@ import Testing
                 if let count = each[at: "frames"].integer {
                     try? Grid(frame: source, count: count, maxPixels: cap)
                 } else {
-                    try? Grid(picture: source, maxPixels: cap)
+                    try? Grid(image: source, maxPixels: cap)
                 }
             let size = grid.map { JSON.array([.integer($0.size.height), .integer($0.size.width)]) }
             #expect(size ?? .null == each[at: "size"], "\(each)")
@@ -27,7 +27,8 @@ import Testing
             let shape = try MediaShape.all(images: [], videos: [(frames, times)], maxPixels: nil)[0]
             #expect(shape.choice?.indices == each[at: "indices"].ints)
             #expect(
-                shape.pairTimes?.map(Wording.label) == each[at: "labels"].list.map { $0.string! })
+                shape.pairTimes?.map(PromptTemplate.label)
+                    == each[at: "labels"].list.map { $0.string! })
         }
     }
 
@@ -38,7 +39,7 @@ import Testing
             let allowed = 1  // A C compiler may fuse the multiplications in Pillow's weights.
         #endif
         for pair in try Fixtures.json("resizes").list {
-            let (source, expected) = try (pair.list[0].picture(), pair.list[1].picture())
+            let (source, expected) = try (pair.list[0].image(), pair.list[1].image())
             let resized = source.resized(to: expected.size)
             #expect(resized.rgb.count == expected.rgb.count)
             let gap = zip(resized.rgb, expected.rgb).reduce(0) {
@@ -51,18 +52,18 @@ import Testing
     @Test(arguments: [RGBImage.Layout.rgb, .rgba, .bgra, .argb])
     func paddedBuffersInEveryOrientation(layout: RGBImage.Layout) throws {
         let fixture = try Fixtures.json("orientations")
-        let stored = try fixture[at: "stored"].picture()
+        let stored = try fixture[at: "stored"].image()
         let rows = stored.bytes(as: layout, padding: 5)
         for (orientation, upright) in zip(
             RGBImage.Orientation.allCases, fixture[at: "upright"].list)
         {
-            let picture = try rows.dropLast(5).withUnsafeBytes {
+            let image = try rows.dropLast(5).withUnsafeBytes {
                 try RGBImage(
                     copying: $0, width: stored.width, height: stored.height,
                     bytesPerRow: rows.count / stored.height, layout: layout,
                     orientation: orientation)
             }
-            #expect(try picture == upright.picture(), "\(orientation)")
+            #expect(try image == upright.image(), "\(orientation)")
         }
     }
 

@@ -47,7 +47,7 @@ import Testing
         #expect(await runner.takeLog() == ["d3_E128", "unload d3_E128", "d3_E256", "d3_E256"])
     }
 
-    @Test func requestsTakeTurns() async throws {
+    @Test func requestsRunOneAtATime() async throws {
         let model = try bundle.model(runner)
         let responses = try await withThrowingTaskGroup(of: Response.self) { group in
             for _ in 0..<8 { group.addTask { try await model.ask(["a": long, "b": .noul("?")]) } }
@@ -135,7 +135,7 @@ import Testing
         await expectError(.request, "maxPixels") { try bundle.model { $0.maxPixels = 1_023 } }
     }
 
-    @Test func impossiblePicturesCannotBeMade() async {
+    @Test func impossibleImagesCannotBeMade() async {
         await expectError(.media, "no pixels") { try RGBImage(width: 0, height: 1, rgb: []) }
         await expectError(.media, "needs 12 bytes") { try RGBImage(width: 2, height: 2, rgb: [0]) }
         await expectError(.limit, "pixels") { try RGBImage(width: .max, height: .max, rgb: []) }

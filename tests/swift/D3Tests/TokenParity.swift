@@ -19,19 +19,20 @@ import Testing
 
     @Test func awkwardQuestionsAndTheirAnswers() async throws {
         let cases = try Fixtures.json("questions").list
-        #expect(cases.contains { $0["refusal"] != nil } && cases.contains { $0["ids"] != nil })
+        #expect(cases.contains { $0["error"] != nil } && cases.contains { $0["ids"] != nil })
         for each in cases {
-            if let refusal = each["refusal"]?.string {
-                await expectError(.request, #"question "q": \#(refusal)"#) { try prompts(each) }
+            if let message = each["error"]?.string {
+                await expectError(.request, #"question "q": \#(message)"#) { try prompts(each) }
                 continue
             }
             let question = try compare(each).questions[0].value.question
             let expected = each[at: "answer"]
-            let chances =
+            let probabilities =
                 expected["noul"]?.number.map { [1 - $0, $0] }
                 ?? expected[at: "probabilities"].object!.values.map { $0.number! }
             let answer = Answer(
-                kind: question.kind, probabilities: Keyed(zip(question.options.keys, chances)),
+                kind: question.kind,
+                probabilities: Keyed(zip(question.options.keys, probabilities)),
                 legend: question.legend)
             #expect(answer.json.isClose(to: expected, within: 1e-12), "\(answer.json) \(expected)")
         }
@@ -41,10 +42,10 @@ import Testing
         .enabled(if: Fixtures.has("state-split.json"), "the published state_split.json is absent"))
     func publishedPrompts() throws {
         let published = try Fixtures.json("state-split")
-        // The published prompts have one placeholder for each picture.
-        let picture = [PixelSize(height: 32, width: 32)]
+        // The published prompts have one placeholder for each image.
+        let one = [PixelSize(height: 32, width: 32)]
         for row in published[at: "rows"].list {
-            let images = repeatElement(picture, count: row[at: "images"].integer!).flatMap(\.self)
+            let images = repeatElement(one, count: row[at: "images"].integer!).flatMap(\.self)
             let ids = try builder.prompts(
                 for: ["q": Question(json: published[at: "question"])], state: row[at: "state"],
                 media: MediaShape.all(images: images, videos: [], maxPixels: 1_024)

@@ -41,11 +41,12 @@ struct TokenizerTests {
         #expect(tokenizer.encode("") == [])
     }
 
-    @Test func theHeapMergesAsAPlainSearchDoes() throws {
+    @Test func theHeapMergesAsALinearSearchDoes() throws {
         let tokenizer = try tokenizer()
-        var chance = Seeded(state: 1)
+        var generator = Seeded(state: 1)
         for length in 1...150 {
-            let word = (0..<length).map { _ in Array("aaab".utf8).randomElement(using: &chance)! }
+            let word = (0..<length).map { _ in Array("aaab".utf8).randomElement(using: &generator)!
+            }
             var ids = word.map(Int32.init)
             while let (place, merge) = ids.indices.dropLast().compactMap({ place in
                 tokenizer.vocabulary.merge(ids[place], ids[place + 1]).map { (place, $0) }
@@ -75,9 +76,9 @@ struct TokenizerTests {
                 + #"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"#)
         let alphabet = Array(
             "'''sSſtrRevmlLdx9½   \t\r\n\u{A0}\u{85}\u{301}.!你😀\u{13}".unicodeScalars)
-        var chance = Seeded(state: 2)
+        var generator = Seeded(state: 2)
         for _ in 0..<3_000 {
-            let scalars = (0..<12).map { _ in alphabet.randomElement(using: &chance)! }
+            let scalars = (0..<12).map { _ in alphabet.randomElement(using: &generator)! }
             let text = String(String.UnicodeScalarView(scalars))
             let units = Array(text.utf16)
             let expected = pattern.matches(in: text, range: NSRange(0..<units.count)).map {

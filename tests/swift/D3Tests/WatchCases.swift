@@ -3,7 +3,7 @@ import Testing
 @testable import D3Core
 
 /// The cases in `tests/golden`, which Python passes too.
-struct StreamCases {
+struct WatchCases {
     @Test func windows() throws {
         let cases = try Fixtures.shared("windows")[at: "cases"].list
         #expect(!cases.isEmpty)
@@ -15,12 +15,12 @@ struct StreamCases {
                     window.clear()
                     continue
                 }
-                guard window.wants(seconds), let span = window.add(index, at: seconds) else {
+                guard window.wants(seconds), let full = window.add(index, at: seconds) else {
                     continue
                 }
-                let frames = JSON.array(span.frames.map(JSON.integer))
+                let frames = JSON.array(full.frames.map(JSON.integer))
                 looks.append([
-                    "time": .double(span.time), "frames": frames, "skipped": .integer(span.skipped),
+                    "time": .double(full.time), "frames": frames, "skipped": .integer(full.skipped),
                 ])
             }
             #expect(
@@ -60,11 +60,11 @@ struct StreamCases {
     @Test func watchedProbabilities() throws {
         for each in try Fixtures.shared("rules")[at: "probabilities"].list {
             let given = each[at: "answer"]
-            let chances =
+            let probabilities =
                 given["noul"]?.number.map { ["false": 1 - $0, "true": $0] }
                 ?? given[at: "probabilities"].object!.mapValues { $0.number! }
             let kind = try #require(Question.Kind(rawValue: given[at: "type"].string!))
-            let answer = Answer(kind: kind, probabilities: chances, legend: nil)
+            let answer = Answer(kind: kind, probabilities: probabilities, legend: nil)
             let trigger = try Trigger(rule(each[at: "rule"]))
             #expect(trigger.probability(in: answer) == each["probability"]?.number)
         }
@@ -81,8 +81,8 @@ struct StreamCases {
         }
     }
 
-    private func window(_ settings: JSON) throws -> Window<Int> {
-        try Window(
+    private func window(_ settings: JSON) throws -> SlidingWindow<Int> {
+        try SlidingWindow(
             seconds: settings[at: "window"].number!, step: settings[at: "step"].number!,
             rate: settings[at: "rate"].number!)
     }

@@ -72,7 +72,7 @@ import Testing
         let reader = await runner.hold { try await watch.nextLook() }
         watch.isPaused = true
         await runner.release()
-        _ = try? await model.ask(["wait": .noul("?")])  // Its turn comes after the look has failed.
+        _ = try? await model.ask(["wait": .noul("?")])  // It is queued behind the failing look.
         await runner.set()
         watch.isPaused = false
         try watch.push(frames: 20..<24)
@@ -119,10 +119,10 @@ import Testing
 
     @Test func goingOfflineEmptiesTheWindowAndEndsNoRule() throws {
         var state = WatchState(
-            window: try Window(seconds: 1, step: 1, rate: 2),
-            triggers: ["r": try Trigger(Rule("?", hold: 1))])
+            window: try SlidingWindow(seconds: 1, step: 1, rate: 2),
+            evaluator: try RuleEvaluator(["r": Rule("?", hold: 1)]))
         let yes = Answer(kind: .noul, probabilities: ["false": 0, "true": 1], legend: nil)
-        state.judge(.init(time: 0, frames: [], skipped: 0), by: ["r": yes])
+        state.evaluate(.init(time: 0, frames: [], skipped: 0), by: ["r": yes])
         state.add(.flat(0), at: 0)
         _ = state.checkSilence(timeout: .zero)
         state.add(.flat(0), at: 0.5)

@@ -35,7 +35,7 @@ extension Trait where Self == ConditionTrait {
     }
 }
 
-// A fixture that lacks what a test reads is a fault in the tests, so these may trap.
+// A fixture that lacks what a test reads is a bug in the tests, so these may trap.
 extension JSON {
     subscript(at key: String) -> JSON { self[key]! }
 
@@ -43,7 +43,7 @@ extension JSON {
     var ints: [Int] { list.map { $0.integer! } }
     var questions: Keyed<Question> { object!.mapValues(Question.init(json:)) }
 
-    func picture() throws -> RGBImage {
+    func image() throws -> RGBImage {
         let shape = self[at: "shape"].ints
         return try RGBImage(width: shape[1], height: shape[0], rgb: [UInt8](contents()))
     }

@@ -39,9 +39,9 @@ final class Replay: GraphRunner {
         let times = recording["timestamps"]?.array?.map { $0.number! }
         return try await model.ask(
             recording[at: "questions"].questions, state: recording[at: "state"],
-            images: recording[at: "images"].list.map { try $0.picture() },
+            images: recording[at: "images"].list.map { try $0.image() },
             videos: recording[at: "videos"].list.map {
-                Video(frames: try $0.list.map { try $0.picture() }, timestamps: times)
+                Video(frames: try $0.list.map { try $0.image() }, timestamps: times)
             }
         ).json
     }

@@ -3,7 +3,7 @@ import Foundation
 
 public struct SHA256 {
     public static func hash<D: DataProtocol>(data: D) -> SHA256Digest {
-        SHA256Digest(bytes: PlainSHA256.digest(of: Data(data)))
+        SHA256Digest(bytes: PortableSHA256.digest(of: Data(data)))
     }
 }
 

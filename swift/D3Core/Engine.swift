@@ -1,3 +1,5 @@
+import Foundation
+
 /// Runs prompts through a bundle's graphs, one request at a time.
 actor Engine {
     private let config: BundleConfig
@@ -28,24 +30,24 @@ actor Engine {
         defer { endTurn() }
         let features = try await features(of: pairs)
 
-        let endings = prompts.questions.values.map(\.ending)
-        let longest = endings.map(\.count).max() ?? 0
-        let byBucket = Dictionary(grouping: endings) { ending in
+        let suffixes = prompts.questions.values.map(\.suffix)
+        let longest = suffixes.map(\.count).max() ?? 0
+        let byBucket = Dictionary(grouping: suffixes) { suffix in
             // With one text graph in memory, a second bucket would cost a reload at every request.
-            let length = prompts.beginning.ids.count + (savesMemory ? longest : ending.count)
+            let length = prompts.prefix.ids.count + (savesMemory ? longest : suffix.count)
             return config.textBuckets.first { $0 >= length } ?? length
         }
         var states: [[Int]: [Float]] = [:]
-        for (bucket, endings) in byBucket.sorted(by: { $0.key < $1.key }) {
+        for (bucket, suffixes) in byBucket.sorted(by: { $0.key < $1.key }) {
             try await load(.text(tokens: bucket))
-            let text = textInputs(prompts.beginning, features, bucket)
-            for ending in endings where states[ending] == nil {
-                states[ending] = try await run(.text(tokens: bucket), text.inputs(ending: ending))
+            let text = textInputs(prompts.prefix, features, bucket)
+            for suffix in suffixes where states[suffix] == nil {
+                states[suffix] = try await run(.text(tokens: bucket), text.inputs(suffix: suffix))
             }
         }
         return try prompts.questions.mapPairs { id, asked in
             try naming("question \(id.quoted)") {
-                try readout.answer(asked.question, from: states[asked.ending, default: []])
+                try readout.answer(asked.question, from: states[asked.suffix, default: []])
             }
         }
     }
@@ -83,11 +85,11 @@ actor Engine {
         return features
     }
 
-    private func textInputs(_ beginning: Beginning, _ features: [[Float]], _ bucket: Int)
+    private func textInputs(_ prefix: Prefix, _ features: [[Float]], _ bucket: Int)
         -> TextInputs
     {
         TextInputs(
-            beginning, features: features, bucket: bucket, embeddings: embeddings, config: config)
+            prefix, features: features, bucket: bucket, embeddings: embeddings, config: config)
     }
 
     private func run(_ graph: Graph, _ inputs: [String: Tensor]) async throws -> [Float] {
@@ -120,7 +122,7 @@ actor Engine {
     private func check(_ graph: Graph, against reference: Reference) async throws {
         switch graph {
         case .text(let bucket):
-            let inputs = textInputs(Beginning(), [], bucket).inputs(ending: reference.ids)
+            let inputs = textInputs(Prefix(), [], bucket).inputs(suffix: reference.ids)
             try reference.text.check(try await run(graph, inputs), from: graph)
         case .vision(let bucket):
             let (grid, values) = (reference.grid, reference.patchValues)
@@ -150,5 +152,69 @@ actor Engine {
 
     private func endTurn() {
         if waiting.isEmpty { isBusy = false } else { waiting.removeFirst().resume() }
+    }
+}
+
+/// Vision tokens of recent frame pairs, so that a moving window encodes only what is new.
+///
+/// Pairs are found by comparing their pixels. That cannot collide, and it is quicker than hashing
+/// them, since different frames nearly always differ within a few bytes.
+struct PairCache {
+    private static let maxEntries = 64
+
+    private let maxBytes: Int
+    /// The most recently used comes last.
+    private var entries: [(pair: FramePair, tokens: [Float])] = []
+
+    init(maxBytes: Int = 32 << 20) {
+        self.maxBytes = maxBytes
+    }
+
+    mutating func tokens(of pair: FramePair) -> [Float]? {
+        guard let index = entries.lastIndex(where: { $0.pair == pair }) else { return nil }
+        let entry = entries.remove(at: index)
+        entries.append(entry)
+        return entry.tokens
+    }
+
+    mutating func insert(_ tokens: [Float], for pair: FramePair) {
+        entries.append((pair, tokens))
+        while entries.count > Self.maxEntries || bytes > maxBytes { entries.removeFirst() }
+    }
+
+    private var bytes: Int {
+        entries.reduce(0) { $0 + 2 * $1.pair.first.rgb.count + 4 * $1.tokens.count }
+    }
+}
+
+/// From a prompt's last hidden state to its answer.
+struct Readout: Sendable {
+    private let weights: [Float]
+    private let temperature: Double
+
+    init(of bundle: ModelBundle) throws {
+        temperature = bundle.config.temperature
+        weights = try bundle.floats(
+            "readout.f32", rows: CheckedQuestion.maxOptions, columns: bundle.config.hiddenSize)
+    }
+
+    func answer(_ question: CheckedQuestion, from state: [Float]) throws -> Answer {
+        let logits = question.options.indices.map { option in
+            zip(weights[(option * state.count)...], state).reduce(0) { sum, pair in
+                sum + Double(pair.0) * Double(pair.1)
+            }
+        }
+        guard logits.allSatisfy(\.isFinite), let peak = logits.max() else {
+            throw D3Error(
+                .graph,
+                "the model's output is not finite; try other compute units, or convert it with "
+                    + "--weights fp32")
+        }
+        let odds = logits.map { exp(($0 - peak) / temperature) }
+        let total = odds.reduce(0, +)
+        return Answer(
+            kind: question.kind,
+            probabilities: Keyed(zip(question.options.keys, odds.map { $0 / total })),
+            legend: question.legend)
     }
 }
