@@ -36,27 +36,21 @@ public final class DecisionModel: Sendable {
 
     let limits: Limits
     private let maxPixels: Int?
-    private let maxPatches: Int
-    private let longestPrompt: Int
+    private let capacity: (tokens: Int, patches: Int)
     private let builder: PromptBuilder
     private let engine: Engine
 
-    package init(bundle: ModelBundle, runner: any GraphRunner, options: Options) throws {
+    package init(bundle: ModelBundle, backend: any Backend, options: Options) throws {
         try Grid.check(maxPixels: options.maxPixels)
-        try bundle.checkGraphs()
-        let config = bundle.config
-        name = config.name
-        limits = options.limits
-        maxPixels = options.maxPixels
-        maxPatches = config.visionBuckets.reduce(0, max)
-        longestPrompt = config.textBuckets.reduce(0, max)
+        (name, capacity) = (bundle.config.name, backend.capacity)
+        (limits, maxPixels) = (options.limits, options.maxPixels)
         builder = try PromptBuilder(bundle: bundle, tokenizer: options.tokenizer, limits: limits)
-        engine = try Engine(bundle: bundle, runner: runner, savesMemory: options.savesMemory)
+        engine = try Engine(backend: backend, bundle: bundle)
     }
 
     /// Answers each question about the state and the media, with a probability for every option.
     ///
-    /// A graph is compiled and loaded when a request first needs it, so that request is slow.
+    /// Without ``prewarm()``, the first request that needs a graph waits for it to compile and load.
     ///
     /// - Parameters:
     ///   - questions: The questions by id. An id is only a label; the model never sees it.
@@ -71,10 +65,10 @@ public final class DecisionModel: Sendable {
         let shapes = try MediaShape.all(
             images: images.map(\.size),
             videos: videos.map { ($0.frames.map(\.size), $0.timestamps) },
-            maxPixels: maxPixels, maxPatches: maxPatches)
+            maxPixels: maxPixels, maxPatches: capacity.patches)
         let prompts = try builder.prompts(for: questions, state: state, media: shapes)
         try prompts.checkLengths(
-            atMost: longestPrompt,
+            atMost: capacity.tokens,
             "of this bundle's largest text graph; shorten the request, lower maxPixels, or convert "
                 + "the model with larger --text-buckets")
         let frames = images.map { [$0] } + videos.map(\.frames)
@@ -97,7 +91,16 @@ public final class DecisionModel: Sendable {
     func frameSize(for size: PixelSize, count: Int, maxPixels cap: Int) throws -> PixelSize {
         try MediaShape.all(
             images: [], videos: [(Array(repeating: size, count: count), nil)],
-            maxPixels: min(cap, maxPixels ?? cap), maxPatches: maxPatches)[0].grid.size
+            maxPixels: min(cap, maxPixels ?? cap), maxPatches: capacity.patches)[0].grid.size
+    }
+
+    /// Compiles, loads and checks every graph now, so that no request has to. Requests wait for it.
+    /// With `savesMemory`, only the smallest text and vision graphs stay loaded.
+    ///
+    /// - Throws: ``D3Error`` for an unusable graph, or `CancellationError`. Either way the graphs
+    ///   that are ready stay so.
+    public func prewarm() async throws {
+        try await engine.prewarm()
     }
 
     /// Releases the graphs and the cached frames, as on a memory warning. The model still answers,

@@ -20,11 +20,26 @@
             self.units = units
         }
 
-        func run(_ graph: Graph, inputs: [String: Tensor]) async throws -> Tensor {
+        func load(_ graph: Graph) async throws {
             do {
-                return try predict(graph.output, with: await model(graph), from: inputs)
-            } catch  where error is CancellationError || (error as? D3Error)?.kind == .bundle {
-                throw error
+                let (compiled, wasCached) = try await compiler.compiled(graph)
+                do {
+                    models[graph] = try model(at: compiled)
+                } catch  where wasCached {
+                    // The system may have purged part of it, or a new system may not read it.
+                    try FileManager.default.removeItem(at: compiled)
+                    models[graph] = try model(at: await compiler.compiled(graph).url)
+                }
+            } catch  where !(error is CancellationError || error is D3Error) {
+                throw D3Error(
+                    .graph, "Core ML could not load \(graph): \(error.localizedDescription)")
+            }
+        }
+
+        func run(_ graph: Graph, inputs: [String: Tensor]) throws -> Tensor {
+            do {
+                guard let model = models[graph] else { throw D3Error(.graph, "it is not loaded") }
+                return try predict(graph.output, with: model, from: inputs)
             } catch {
                 throw D3Error(
                     .graph, "Core ML could not run \(graph): \(error.localizedDescription)")
@@ -35,24 +50,10 @@
             models[graph] = nil
         }
 
-        private func model(_ graph: Graph) async throws -> MLModel {
-            if let model = models[graph] { return model }
-            let (compiled, wasCached) = try await compiler.compiled(graph)
-            do {
-                return try load(graph, from: compiled)
-            } catch  where wasCached {
-                // The system may have purged part of it, or a new system may not read it.
-                try FileManager.default.removeItem(at: compiled)
-                return try load(graph, from: await compiler.compiled(graph).url)
-            }
-        }
-
-        private func load(_ graph: Graph, from compiled: URL) throws -> MLModel {
+        private func model(at compiled: URL) throws -> MLModel {
             let configuration = MLModelConfiguration()
             configuration.computeUnits = units
-            let model = try MLModel(contentsOf: compiled, configuration: configuration)
-            models[graph] = model
-            return model
+            return try MLModel(contentsOf: compiled, configuration: configuration)
         }
 
         private func predict(_ output: String, with model: MLModel, from inputs: [String: Tensor])

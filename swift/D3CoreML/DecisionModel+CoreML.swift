@@ -9,7 +9,7 @@
         /// Opens a Core ML bundle: a folder made by `d3 convert coreml`, or a published one.
         ///
         /// This reads and checks the tokenizer and the tables. Each graph is compiled, once for
-        /// all launches, and loaded when a request first needs it.
+        /// all launches, and loaded by `prewarm()` or when a request first needs it.
         ///
         /// - Parameters:
         ///   - folder: The bundle. It is only read, so it may be inside the app.
@@ -29,7 +29,9 @@
             let bundle = try ModelBundle(at: folder) { Array(SHA256.hash(data: $0)) }
             let compiler = Compiler(bundle: bundle, cache: cache ?? Compiler.usualCache)
             let runner = CoreMLRunner(compiler: compiler, units: computeUnits ?? usualUnits)
-            try self.init(bundle: bundle, runner: runner, options: options)
+            let backend = try GraphBackend(
+                bundle: bundle, runner: runner, savesMemory: options.savesMemory)
+            try self.init(bundle: bundle, backend: backend, options: options)
         }
     }
 #endif

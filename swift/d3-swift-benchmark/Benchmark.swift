@@ -21,7 +21,8 @@ struct Benchmark {
             _ = try PromptBuilder(bundle: bundle, tokenizer: nil, limits: Limits())
         }
         let runner = IdleRunner(hiddenSize: bundle.hiddenSize)
-        let model = try DecisionModel(bundle: bundle, runner: runner, options: .init())
+        let backend = try GraphBackend(bundle: bundle, runner: runner, savesMemory: false)
+        let model = try DecisionModel(bundle: bundle, backend: backend, options: .init())
         let looks = try await time(Watch(model, rules: rules), looks: Int(arguments[3]) ?? 1)
         return ["tokenizer": .double(tokenizer), "looks": .array(looks.map(JSON.double))]
     }
@@ -78,11 +79,11 @@ private struct IdleRunner: GraphRunner {
             var storage = Data(count: tensor.bytes.count)
             try storage.withUnsafeMutableBytes { try tensor.copy(into: $0, strides: strides) }
         }
-        let rows = if case .vision(let patches) = graph { patches / 4 } else { 1 }
-        var output = Tensor([rows, hiddenSize], .float32)
-        output.write([Float](repeating: 0.25, count: rows * hiddenSize), at: 0)
+        var output = Tensor([graph.rows, hiddenSize], .float32)
+        output.write([Float](repeating: 0.25, count: graph.rows * hiddenSize), at: 0)
         return output
     }
 
+    func load(_ graph: Graph) {}
     func unload(_ graph: Graph) {}
 }

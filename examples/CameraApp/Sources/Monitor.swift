@@ -28,9 +28,10 @@ final class Monitor {
         let camera = Camera()
         do {
             try await withAccess(to: folder) {
-                status = "Loading; the first look also compiles the model"
+                status = "Loading the model; the first time, it is also compiled"
                 let model = try await DecisionModel(contentsOf: folder)
                 try await Camera.requestAccess()
+                try await model.prewarm()
                 try Task.checkCancellation()
                 let watch = try Watch(model, rules: [job.question: Rule(job.question)])
                 watch.isPaused = isPaused

@@ -43,6 +43,8 @@ struct BundleConfig: Sendable {
     let checksums: [String: Checksum]
     let reference: Reference?
 
+    var graphs: [Graph] { textBuckets.map(Graph.text) + visionBuckets.map(Graph.vision) }
+
     init(parsing data: Data) throws {
         let file = Field(value: try JSON(parsing: data), path: "")
         let ours = file["d3_apple"]

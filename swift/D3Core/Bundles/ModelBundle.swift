@@ -68,7 +68,7 @@ package struct ModelBundle: Sendable {
 
     /// Finds a missing or half-copied graph now, though each is loaded only when it is needed.
     func checkGraphs() throws {
-        for graph in config.textBuckets.map(Graph.text) + config.visionBuckets.map(Graph.vision) {
+        for graph in config.graphs {
             let (url, isCompiled) = location(of: graph)
             guard Self.exists(url) else { throw Self.damage(to: url, "it is missing") }
             for (name, checksum) in checksums(of: graph) where !isCompiled {

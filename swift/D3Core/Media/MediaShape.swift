@@ -69,7 +69,7 @@ extension [MediaShape] {
 /// Two frames, already resized to a grid. An image is used twice.
 ///
 /// Attention in the vision tower never leaves a pair, so a pair is the unit of caching.
-struct FramePair: Equatable {
+package struct FramePair: Equatable, Sendable {
     static let patchValues = 3 * 2 * Grid.patchSide * Grid.patchSide
     private static let levels = (0...255).map { (Float($0) - 127.5) / 127.5 }
 

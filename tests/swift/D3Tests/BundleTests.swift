@@ -108,7 +108,7 @@ import Testing
             await expectError(.graph, "d3_E128 does not reproduce") {
                 try await model.ask(question)
             }
-            #expect(await runner.takeLog() == ["d3_E128", "unload d3_E128"])
+            #expect(await runner.takeLog() == ["load d3_E128", "d3_E128", "unload d3_E128"])
         }
         await expectError(.graph, "vision_P128 does not reproduce") {
             try await model.ask(question, images: [.flat(1)])

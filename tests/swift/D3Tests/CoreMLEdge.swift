@@ -45,6 +45,19 @@
             #expect(try cached().count == 1)
         }
 
+        @Test(arguments: [false, true])
+        func afterPrewarmingNothingIsLeftToCompile(savesMemory: Bool) async throws {
+            var options = DecisionModel.Options()
+            options.savesMemory = savesMemory
+            let model = try await DecisionModel(
+                contentsOf: bundle.url, cache: cache.url, options: options)
+            try await StandInDevice.$current.withValue(device) { try await model.prewarm() }
+            let log = device.takeLog()
+            #expect(try log.count { $0.hasPrefix("compile") } == 4 && cached().count == 4)
+            #expect(log.count { $0.hasPrefix("release") } == (savesMemory ? 2 : 0))
+            #expect(try await ask(model) == [])
+        }
+
         @Test func aChangedPackageIsCompiledAgain() async throws {
             _ = try await ask(model())
             try Data([1]).write(
@@ -91,7 +104,7 @@
             try FileManager.default.removeItem(at: bundle["d3_E128.mlpackage"])
             #expect(try await ask(model()) == ["load d3_E128 cpuAndGPU"])
             try FileManager.default.removeItem(at: bundle["d3_E128.mlmodelc/coremldata.bin"])
-            await expectError(.graph, "Core ML could not run d3_E128") { try await ask(model()) }
+            await expectError(.graph, "Core ML could not load d3_E128") { try await ask(model()) }
             #expect(FileManager.default.fileExists(atPath: bundle["d3_E128.mlmodelc"].path))
         }
 
@@ -108,7 +121,7 @@
                 }
             }
             try FileManager.default.removeItem(at: bundle["d3_E128.mlpackage/Manifest.json"])
-            await expectError(.graph, "Core ML could not run d3_E128") { try await ask(model()) }
+            await expectError(.graph, "Core ML could not load d3_E128") { try await ask(model()) }
         }
     }
 

@@ -44,7 +44,10 @@ import Testing
         let model = try bundle.model(runner) { $0.savesMemory = true }
         _ = try await model.ask(short)
         _ = try await model.ask(["short": short[0].value, "long": long])
-        #expect(await runner.takeLog() == ["d3_E128", "unload d3_E128", "d3_E256", "d3_E256"])
+        #expect(
+            await runner.takeLog() == [
+                "load d3_E128", "d3_E128", "unload d3_E128", "load d3_E256", "d3_E256", "d3_E256",
+            ])
     }
 
     @Test func requestsRunOneAtATime() async throws {
@@ -55,12 +58,14 @@ import Testing
         }
         #expect(responses.count == 8 && responses.allSatisfy { $0 == responses[0] })
         #expect(
-            await runner.takeLog()
+            await runner.takeLog().filter { !$0.hasPrefix("load") }
                 == repeatElement(["d3_E128", "d3_E256"], count: 8).flatMap(\.self))
     }
 
     @Test func aCancelledRequestStopsBetweenGraphs() async throws {
         let model = try bundle.model(runner)
+        try await model.prewarm()
+        _ = await runner.takeLog()
         let request = await runner.hold { try await model.ask(["a": .noul("a"), "b": .noul("b")]) }
         request.cancel()
         await runner.release()

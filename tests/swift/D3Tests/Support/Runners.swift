@@ -31,7 +31,7 @@ final class Replay: GraphRunner {
     var unusedCalls: [String] { remaining.withLock { $0.map(\.graph) } }
 
     func model() throws -> DecisionModel {
-        try DecisionModel(bundle: ModelBundle(at: bundle), runner: self, options: options)
+        try DecisionModel(at: bundle, runner: self, options: options)
     }
 
     /// Makes the recorded request.
@@ -63,6 +63,7 @@ final class Replay: GraphRunner {
         try output(of: graph.description, inputs: inputs)
     }
 
+    func load(_ graph: Graph) {}
     func unload(_ graph: Graph) {}
 
     private static func differing(_ ours: [String: Tensor], _ theirs: Keyed<Tensor>) -> [String] {
@@ -96,9 +97,10 @@ actor StubRunner: GraphRunner {
     private var hiddenSize = 64
     private var failure: D3Error?
     private var log: [String] = []
+    private var loaded: Set<Graph> = []
     private var isHolding = false
     private var held: CheckedContinuation<Void, Never>?
-    private var isRunning = false
+    private var isBusy = false
 
     func set(value: Float = 0.5, hiddenSize: Int = 64, failure: D3Error? = nil) {
         (self.value, self.hiddenSize, self.failure) = (value, hiddenSize, failure)
@@ -109,7 +111,7 @@ actor StubRunner: GraphRunner {
         return log
     }
 
-    /// Holds up the next run, starts `work`, and returns once it has got that far.
+    /// Holds up the next load or run, starts `work`, and returns once it has got that far.
     func hold<Result>(_ work: @escaping @Sendable () async throws -> Result) async
         -> Task<Result, any Error>
     {
@@ -124,25 +126,37 @@ actor StubRunner: GraphRunner {
         held = nil
     }
 
+    func load(_ graph: Graph) async throws {
+        #expect(!loaded.contains(graph), "\(graph) is loaded twice")
+        try await work("load \(graph)")
+        loaded.insert(graph)
+    }
+
     func run(_ graph: Graph, inputs: [String: Tensor]) async throws -> Tensor {
-        #expect(!isRunning, "two runs overlap")
-        isRunning = true
-        defer { isRunning = false }
-        log.append(graph.description)
+        #expect(loaded.contains(graph), "\(graph) is not loaded")
+        try await work(graph.description)
+        var output = Tensor([graph.rows, hiddenSize], .float16)
+        output.write([Float](repeating: value, count: graph.rows * hiddenSize), at: 0)
+        return output
+    }
+
+    func unload(_ graph: Graph) {
+        #expect(!isBusy, "\(graph) is unloaded during another call")
+        loaded.remove(graph)
+        log.append("unload \(graph)")
+    }
+
+    private func work(_ entry: String) async throws {
+        #expect(!isBusy, "two calls overlap")
+        isBusy = true
+        defer { isBusy = false }
+        log.append(entry)
         await Task.yield()
         if isHolding {
             isHolding = false
             await withCheckedContinuation { held = $0 }
         }
         if let failure { throw failure }
-        let rows = if case .vision(let patches) = graph { patches / 4 } else { 1 }
-        var output = Tensor([rows, hiddenSize], .float16)
-        output.write([Float](repeating: value, count: rows * hiddenSize), at: 0)
-        return output
-    }
-
-    func unload(_ graph: Graph) {
-        log.append("unload \(graph)")
     }
 }
 
@@ -160,6 +174,15 @@ extension Scratch {
     ) throws -> DecisionModel {
         var options = DecisionModel.Options()
         configure(&options)
-        return try DecisionModel(bundle: ModelBundle(at: url), runner: runner, options: options)
+        return try DecisionModel(at: url, runner: runner, options: options)
+    }
+}
+
+extension DecisionModel {
+    fileprivate convenience init(at folder: URL, runner: any GraphRunner, options: Options) throws {
+        let bundle = try ModelBundle(at: folder)
+        let backend = try GraphBackend(
+            bundle: bundle, runner: runner, savesMemory: options.savesMemory)
+        try self.init(bundle: bundle, backend: backend, options: options)
     }
 }
