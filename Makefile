@@ -4,8 +4,10 @@ PYTHON ?= $(shell for python in python3.13 python3.12 python3.11 python3.14 pyth
 	&& echo $$python && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The release whose public Swift API must keep working.
+RELEASE := 4d21dc8
 
-.PHONY: demo test test-python test-swift lint format constraints record-release clean
+.PHONY: demo test test-python test-swift test-swift-api lint format constraints record-release clean
 
 demo: $(VENV)/.base
 	$(BIN)/d3 demo
@@ -15,9 +17,13 @@ test: test-python test-swift
 test-python: $(VENV)/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-# Without swift this only says so, unless CI is true.
+# Without a swift that can build tests, these two only say so, unless CI is true.
 test-swift: $(VENV)/.dev
 	PYTHONPATH=tests/python $(BIN)/python -P -m swift.run
+
+# It needs the git history, and reuses the build of test-swift.
+test-swift-api: $(VENV)/.dev
+	PYTHONPATH=tests/python $(BIN)/python -P -m swift.api $(RELEASE)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -33,11 +33,13 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
+          fetch-depth: 0 # the API check builds the release
           persist-credentials: false
       - uses: ./.github/actions/set-up
       - run: make demo
       - run: make lint
       - run: make test
+      - run: make test-swift-api
 
   apple:
     name: Apple silicon
@@ -65,6 +67,18 @@ jobs:
       - name: Build the example app
         if: ${{ !cancelled() && steps.set-up.outcome == 'success' }}
         run: examples/CameraApp/build.sh
+      # Nothing else compiles the code under `#if os(iOS)`, or checks availability there.
+      - name: Build the libraries and the example app for iOS
+        if: ${{ !cancelled() && steps.set-up.outcome == 'success' }}
+        run: |
+          build() {
+            xcodebuild build -quiet -scheme "$1" -destination generic/platform=iOS \
+              -derivedDataPath "$RUNNER_TEMP/ios" CODE_SIGNING_ALLOWED=NO
+          }
+          build D3CoreML
+          build D3Camera
+          cd examples/CameraApp
+          build CameraApp
 
   real-weights:
     name: Real d3-edge

@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[3]
 SCRATCH = ROOT / ".build-standins"
 FIXTURES = SCRATCH / "fixtures"
 REPORT = SCRATCH / "report.xml"
+PACKAGE = ["--package-path", ROOT, "--scratch-path", SCRATCH]
 
 # A suite that is compiled out or skipped fails nothing by itself, so these are looked for by name.
 _REQUIRED = {
@@ -49,22 +50,48 @@ def not_run(report, required):
     return sorted(required - suites) + sorted(skipped - {_MAY_SKIP})
 
 
+def why_swift_is_unusable():
+    if not shutil.which("swift"):
+        return "swift is not installed"
+    # A Mac always has a `swift`, but that of the Command Line Tools cannot build a test.
+    probe = ["--package-path", ROOT / "tests/swift/Probe", "--scratch-path", SCRATCH / "probe"]
+    build = subprocess.run(
+        ["swift", "build", "--target", "Probe", *probe], capture_output=True, text=True
+    )
+    if build.returncode == 0:
+        return None
+    lines = (build.stdout + build.stderr).strip().splitlines() or ["it failed without a word"]
+    cause = ([line for line in lines if "error: " in line] or lines)[-1].rpartition("error: ")[2]
+    return (
+        f"this swift cannot build a test ({cause}). It takes Swift 6 or later; on a Mac, install "
+        "Xcode and run `sudo xcode-select --switch /Applications/Xcode.app`"
+    )
+
+
+def skip_status(reason):
+    """Says why nothing ran, which is a failure only in CI."""
+    print(f"the Swift checks did not run: {reason}", file=sys.stderr)
+    return int(os.environ.get("CI") == "true")
+
+
+def use_stand_ins():
+    os.environ["D3_STAND_INS"] = "1"  # Package.swift heeds it only on Linux.
+
+
 def main(arguments):
     """`arguments` go to `swift test`; with any, no suite is required."""
-    if not shutil.which("swift"):
-        print("swift is not installed, so the Swift tests did not run", file=sys.stderr)
-        return int(os.environ.get("CI") == "true")
+    if reason := why_swift_is_unusable():
+        return skip_status(reason)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ["D3_STAND_INS"] = "1"
-    package = ["--package-path", ROOT, "--scratch-path", SCRATCH]
-    with subprocess.Popen(["swift", "build", "--build-tests", "--quiet", *package]) as build:
+    use_stand_ins()
+    with subprocess.Popen(["swift", "build", "--build-tests", "--quiet", *PACKAGE]) as build:
         write_fixtures()
     if build.returncode:
         return build.returncode
     for stale in SCRATCH.glob("report*.xml"):
         stale.unlink()
     test = ["swift", "test", "--skip-build", "--disable-xctest", "--xunit-output", REPORT]
-    if (status := subprocess.call([*test, *package, *arguments])) or arguments:
+    if (status := subprocess.call([*test, *PACKAGE, *arguments])) or arguments:
         return status
     [report] = SCRATCH.glob("report*.xml")  # Some releases add to the name.
     required = _REQUIRED | (_REQUIRED_ON_LINUX if sys.platform == "linux" else set())

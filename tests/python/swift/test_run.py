@@ -1,3 +1,5 @@
+import pytest
+
 from swift import run
 
 REPORT = """<testsuites><testsuite>
@@ -12,10 +14,27 @@ def test_absent_suites_and_skipped_tests_are_found():
     assert run.not_run(REPORT, required) == ["CoreMLEdge", "requests(name:)"]
 
 
-def test_a_missing_swift_fails_only_in_ci(monkeypatch, tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("complaint", "words"),
+    [
+        (None, ["swift is not installed"]),
+        (
+            "Probe.swift:1:8: error: no such module 'Testing'",
+            ["(no such module 'Testing')", "Xcode"],
+        ),
+        ("error: plugin for module 'TestingMacros' not found", ["TestingMacros", "Xcode"]),
+        ("xcode-select: note: No developer tools were found", ["No developer tools", "Xcode"]),
+    ],
+)
+def test_an_unusable_swift_fails_only_in_ci(complaint, words, monkeypatch, tmp_path, capsys):
+    if complaint:
+        fake = tmp_path / "swift"
+        fake.write_text(f'#!/bin/sh\necho Building\necho "{complaint}" >&2\nexit 1\n')
+        fake.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CI", raising=False)
     assert run.main([]) == 0
+    [line] = capsys.readouterr().err.splitlines()
+    assert all(each in line for each in words)
     monkeypatch.setenv("CI", "true")
     assert run.main([]) == 1
-    assert "swift is not installed" in capsys.readouterr().err
