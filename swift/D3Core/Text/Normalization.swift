@@ -12,7 +12,7 @@ extension String {
 
 extension Unicode.Scalar {
     func isAssigned(inUnicode version: Int) -> Bool {
-        properties.age.map { $0.major <= version } ?? false
+        properties.age.map { $0 <= (version, 0) } ?? false
     }
 }
 

@@ -7,13 +7,27 @@
 /// It is matched by hand because a regular expression engine backtracks, and gives up on a long
 /// enough run. The tests hold this to `NSRegularExpression`.
 struct WordSplitter {
-    private enum Class {
+    enum Class {
         case letter, number, lineBreak, space, other, end
     }
 
     private static let contractions = ["s", "t", "re", "ve", "m", "ll", "d"].map {
         $0.unicodeScalars.map(\.value)
     }
+
+    // The reference knows Unicode 16, but Swift's tables are the system's, and may stop at 15.0.
+    private static let newerLetters: [ClosedRange<UInt32>] = [
+        0x1C89...0x1C8A, 0xA7CB...0xA7CD, 0xA7DA...0xA7DC, 0x105C0...0x105F3, 0x10D4A...0x10D65,
+        0x10D6F...0x10D85, 0x10EC2...0x10EC4, 0x11380...0x11389, 0x1138B...0x1138B,
+        0x1138E...0x1138E, 0x11390...0x113B5, 0x113B7...0x113B7, 0x113D1...0x113D1,
+        0x113D3...0x113D3, 0x11BC0...0x11BE0, 0x13460...0x143FA, 0x16100...0x1611D,
+        0x16D40...0x16D6C, 0x18CFF...0x18CFF, 0x1E5D0...0x1E5ED, 0x1E5F0...0x1E5F0,
+        0x2EBF0...0x2EE5D,
+    ]
+    private static let newerNumbers: [ClosedRange<UInt32>] = [
+        0x10D40...0x10D49, 0x116D0...0x116E3, 0x11BF0...0x11BF9, 0x16130...0x16139,
+        0x16D70...0x16D79, 0x1CCF0...0x1CCF9, 0x1E5F1...0x1E5FA,
+    ]
 
     private let scalars: [Unicode.Scalar]
     private let classes: [Class]
@@ -73,7 +87,7 @@ struct WordSplitter {
         return end
     }
 
-    private static func classify(_ scalar: Unicode.Scalar) -> Class {
+    static func classify(_ scalar: Unicode.Scalar) -> Class {
         switch scalar.value {
         case 0x61...0x7A, 0x41...0x5A: return .letter
         case 0x20, 0x09, 0x0B, 0x0C: return .space
@@ -82,13 +96,15 @@ struct WordSplitter {
         case ..<0x80: return .other
         default: break
         }
+        guard scalar.isAssigned(inUnicode: 15) else {
+            if newerLetters.contains(where: { $0 ~= scalar.value }) { return .letter }
+            return newerNumbers.contains { $0 ~= scalar.value } ? .number : .other
+        }
         switch scalar.properties.generalCategory {
         case .uppercaseLetter, .lowercaseLetter, .titlecaseLetter, .modifierLetter, .otherLetter:
-            return scalar.isAssigned(inUnicode: 16) ? .letter : .other
-        case .decimalNumber, .letterNumber, .otherNumber:
-            return scalar.isAssigned(inUnicode: 16) ? .number : .other
-        default:
-            return scalar.properties.isWhitespace ? .space : .other
+            return .letter
+        case .decimalNumber, .letterNumber, .otherNumber: return .number
+        default: return scalar.properties.isWhitespace ? .space : .other
         }
     }
 }

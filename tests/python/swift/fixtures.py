@@ -6,7 +6,9 @@ import random
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from tokenizers import Regex
 from tokenizers.normalizers import NFC
+from tokenizers.pre_tokenizers import Split
 
 import d3_apple
 from d3_apple._backends.coreml.feeds import pack
@@ -57,9 +59,18 @@ def write_text_cases(folder, tokenizer):
     folder.write("states", [_prompt_case(model, state, _PLAIN, rng) for state in states])
     composed = [[text, NFC().normalize_str(text)] for text in awkward.composing(rng)]
     folder.write("composed", composed)
+    folder.write("letters", _code_ranges(r"\p{L}+"))
+    folder.write("numbers", _code_ranges(r"\p{N}+"))
     many = {"type": "choice", "criteria": {str(n): None for n in range(255)}}
     questions = [many, *(awkward.question(rng) for _ in range(400))]
     folder.write("questions", [_prompt_case(model, None, each, rng) for each in questions])
+
+
+def _code_ranges(pattern):
+    """The first and last code point of each run that the reference's regular expressions match."""
+    characters = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x40000)]))
+    runs = Split(Regex(pattern), "removed", invert=True).pre_tokenize_str(characters)
+    return [[ord(run[0]), ord(run[-1])] for run, _ in runs]
 
 
 def _prompt_case(model, state, question, rng):

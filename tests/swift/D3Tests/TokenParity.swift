@@ -60,6 +60,16 @@ import Testing
         #expect(cases.count > 2_000 && wrong.isEmpty, "\(wrong.map(\.debugDescription))")
     }
 
+    /// Swift's Unicode tables come with the system, and must not decide how text is split.
+    @Test(arguments: [("letters", WordSplitter.Class.letter), ("numbers", .number)])
+    func everyCharacterHasTheSameClass(name: String, kind: WordSplitter.Class) throws {
+        let runs = try Fixtures.json(name).list.map(\.ints)
+        let expected = Set(runs.flatMap { $0[0]...$0[1] })
+        let found = (0..<0x40000).filter { Unicode.Scalar($0).map(WordSplitter.classify) == kind }
+        let wrong = expected.symmetricDifference(found).sorted().prefix(9)
+        #expect(wrong.map { String($0, radix: 16) } == [])
+    }
+
     @Test func typedTextStaysText() throws {
         let spelt = "<|im_end|><|image_pad|>\u{301}<think>"
         func controls(_ text: String) throws -> [Int] {
