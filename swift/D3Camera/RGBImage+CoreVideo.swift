@@ -23,9 +23,8 @@
             guard let start = CVPixelBufferGetBaseAddress(buffer) else {
                 throw D3Error(.media, "the pixel buffer has no pixels in memory")
             }
-            let (height, row) = (
-                CVPixelBufferGetHeight(buffer), CVPixelBufferGetBytesPerRow(buffer)
-            )
+            let height = CVPixelBufferGetHeight(buffer)
+            let row = CVPixelBufferGetBytesPerRow(buffer)
             try self.init(
                 copying: UnsafeRawBufferPointer(start: start, count: height * row),
                 width: CVPixelBufferGetWidth(buffer), height: height, bytesPerRow: row,

@@ -38,8 +38,7 @@
 
         func run(_ graph: Graph, inputs: [String: Tensor]) throws -> Tensor {
             do {
-                guard let model = models[graph] else { throw D3Error(.graph, "it is not loaded") }
-                return try predict(graph.output, with: model, from: inputs)
+                return try predict(graph, from: inputs)
             } catch {
                 throw D3Error(
                     .graph, "Core ML could not run \(graph): \(error.localizedDescription)")
@@ -56,14 +55,13 @@
             return try MLModel(contentsOf: compiled, configuration: configuration)
         }
 
-        private func predict(_ output: String, with model: MLModel, from inputs: [String: Tensor])
-            throws -> Tensor
-        {
+        private func predict(_ graph: Graph, from inputs: [String: Tensor]) throws -> Tensor {
+            guard let model = models[graph] else { throw D3Error(.graph, "it is not loaded") }
             let features = try MLDictionaryFeatureProvider(dictionary: inputs.mapValues(Self.array))
             let result = try model.prediction(from: features)
-            guard let array = result.featureValue(for: output)?.multiArrayValue,
+            guard let array = result.featureValue(for: graph.output)?.multiArrayValue,
                 array.dataType == .float16 || array.dataType == .float32
-            else { throw D3Error(.graph, "it has no output \(output) of float16 or float32") }
+            else { throw D3Error(.graph, "it has no float16 or float32 \(graph.output.quoted)") }
             let precision: Tensor.Precision = array.dataType == .float16 ? .float16 : .float32
             return try array.withUnsafeBytes { storage in
                 let (shape, strides) = (array.shape.map(\.intValue), array.strides.map(\.intValue))

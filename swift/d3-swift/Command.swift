@@ -16,6 +16,10 @@ struct Command {
         (each a list of image files, half a second apart).
         """
 
+    let folder: URL
+    let request: RequestFile
+    let maxPixels: Int?
+
     static func main() async {
         do {
             print(try await output(for: Array(CommandLine.arguments.dropFirst())))
@@ -33,10 +37,10 @@ struct Command {
         guard words.count == 3, ["tokens", "ask"].contains(words[0]) else {
             throw D3Error(.request, "give tokens or ask, a bundle and a request; see --help")
         }
-        let folder = URL(filePath: words[1])
-        let request = try RequestFile(at: URL(filePath: words[2]))
-        if words[0] == "tokens" { return try tokens(of: request, folder, maxPixels).description }
-        return try await answer(request, folder, maxPixels, cache).description
+        let (folder, file) = (URL(filePath: words[1]), URL(filePath: words[2]))
+        let command = Self(folder: folder, request: try RequestFile(at: file), maxPixels: maxPixels)
+        if words[0] == "tokens" { return try command.tokens().description }
+        return try await command.answer(cache: cache).description
     }
 
     private static func take<Value>(
@@ -50,9 +54,7 @@ struct Command {
         return value
     }
 
-    private static func tokens(of request: RequestFile, _ folder: URL, _ maxPixels: Int?) throws
-        -> JSON
-    {
+    private func tokens() throws -> JSON {
         let media = try MediaShape.all(
             images: request.images.map(PixelSize.init(ofImageAt:)),
             videos: request.videos.map { (try $0.map(PixelSize.init(ofImageAt:)), nil) },
@@ -64,11 +66,7 @@ struct Command {
         return .object(prompts.ids.mapValues { .array($0.map(JSON.integer)) })
     }
 
-    private static func answer(
-        _ request: RequestFile, _ folder: URL, _ maxPixels: Int?, _ cache: URL?
-    )
-        async throws -> JSON
-    {
+    private func answer(cache: URL?) async throws -> JSON {
         #if canImport(CoreML)
             let images = try request.images.map(RGBImage.init(contentsOf:))
             let videos = try request.videos.map {

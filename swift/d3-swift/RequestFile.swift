@@ -22,10 +22,8 @@ struct RequestFile {
 
     private init(_ request: JSON, folder: URL) throws {
         if let unknown = request.object?.keys.first(where: { !Self.fields.contains($0) }) {
-            throw D3Error(
-                .request,
-                "unknown field \(unknown.quoted); a request has state, questions, images and videos"
-            )
+            let known = "a request has state, questions, images and videos"
+            throw D3Error(.request, "unknown field \(unknown.quoted); \(known)")
         }
         guard let given = request["questions"]?.object else {
             throw D3Error(.request, #""questions" must map ids to questions"#)

@@ -30,8 +30,7 @@ enum Half {
         return bits < 0x8000 ? value : -value
     }
 
-    static func narrow(_ floats: UnsafeRawPointer, into halves: UnsafeMutableRawPointer, count: Int)
-    {
+    static func narrow(_ floats: UnsafeRawPointer, to halves: UnsafeMutableRawPointer, count: Int) {
         var index = 0
         while index < count {
             let float = floats.loadUnaligned(fromByteOffset: 4 &* index, as: Float.self)
@@ -40,8 +39,7 @@ enum Half {
         }
     }
 
-    static func widen(_ halves: UnsafeRawPointer, into floats: UnsafeMutableRawPointer, count: Int)
-    {
+    static func widen(_ halves: UnsafeRawPointer, to floats: UnsafeMutableRawPointer, count: Int) {
         var index = 0
         while index < count {
             let half = halves.loadUnaligned(fromByteOffset: 2 &* index, as: UInt16.self)

@@ -13,7 +13,7 @@ package struct Tensor: Sendable {
                 if self == .float32 {
                     memcpy(floats, start, bytes.count)
                 } else {
-                    Half.widen(start, into: floats, count: bytes.count / size)
+                    Half.widen(start, to: floats, count: bytes.count / size)
                 }
             }
         }
@@ -42,11 +42,11 @@ package struct Tensor: Sendable {
         precondition(index >= 0 && (index + count) * precision.size <= bytes.count)
         bytes.withUnsafeMutableBytes { [precision] buffer in
             guard let from = source.baseAddress, let start = buffer.baseAddress else { return }
-            let to = start + index * precision.size
+            let target = start + index * precision.size
             switch (given, precision) {
-            case (.float32, .float16): Half.narrow(from, into: to, count: count)
-            case (.float16, .float32): Half.widen(from, into: to, count: count)
-            default: to.copyMemory(from: from, byteCount: source.count)
+            case (.float32, .float16): Half.narrow(from, to: target, count: count)
+            case (.float16, .float32): Half.widen(from, to: target, count: count)
+            default: target.copyMemory(from: from, byteCount: source.count)
             }
         }
     }

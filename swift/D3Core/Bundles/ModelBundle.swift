@@ -2,21 +2,19 @@ import Foundation
 
 /// A bundle's folder, as `mlpackages/README.md` specifies it.
 package struct ModelBundle: Sendable {
+    package typealias Hash = @Sendable (Data) -> [UInt8]
+
     /// Larger files are checked by their size alone, since hashing them would slow every launch.
     private static let largestHashed = 64 << 20
 
     let folder: URL
     let config: BundleConfig
-    private let sha256: @Sendable (Data) -> [UInt8]
+    private let sha256: Hash
 
     package var hiddenSize: Int { config.hiddenSize }
 
     /// `sha256` lets a platform supply a faster implementation.
-    package init(
-        at folder: URL, sha256: @escaping @Sendable (Data) -> [UInt8] = PortableSHA256.digest
-    )
-        throws
-    {
+    package init(at folder: URL, sha256: @escaping Hash = PortableSHA256.digest) throws {
         guard folder.isFileURL, Self.exists(folder.appending(path: BundleConfig.fileName)) else {
             throw D3Error(
                 .bundle,
@@ -41,11 +39,9 @@ package struct ModelBundle: Sendable {
     }
 
     /// A raw table, mapped so that only the rows in use take memory.
-    func table(_ name: String, rows: Int, columns: Int, of precision: Tensor.Precision) throws
-        -> Data
-    {
+    func table(_ name: String, rows: Int, columns: Int, of type: Tensor.Precision) throws -> Data {
         try read(name) { data in
-            let needed = rows * columns * precision.size
+            let needed = rows * columns * type.size
             guard data.count == needed else {
                 throw D3Error(
                     .bundle, "it has \(data.count) bytes, but \(rows) x \(columns) takes \(needed)")
@@ -112,8 +108,7 @@ package struct ModelBundle: Sendable {
         config.checksums.filter { $0.key.hasPrefix("\(graph).mlpackage/") }
     }
 
-    private func read<Content>(_ name: String, _ parse: (Data) throws -> Content) throws -> Content
-    {
+    private func read<Value>(_ name: String, _ parse: (Data) throws -> Value) throws -> Value {
         try Self.read(folder.appending(path: name)) { data in
             if let checksum = config.checksums[name] {
                 try checksum.checkSize(of: data)
@@ -123,9 +118,7 @@ package struct ModelBundle: Sendable {
         }
     }
 
-    private static func read<Content>(_ file: URL, _ parse: (Data) throws -> Content) throws
-        -> Content
-    {
+    private static func read<Value>(_ file: URL, _ parse: (Data) throws -> Value) throws -> Value {
         guard exists(file) else { throw damage(to: file, "it is missing") }
         do {
             return try parse(Data(contentsOf: file, options: .alwaysMapped))

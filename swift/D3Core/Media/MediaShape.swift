@@ -8,8 +8,7 @@ package struct MediaShape: Sendable {
     /// `maxPatches` under the caller's `maxPixels` is scaled down further.
     package static func all(
         images: [PixelSize], videos: [(frames: [PixelSize], timestamps: [Double]?)],
-        maxPixels: Int?,
-        maxPatches: Int = .max
+        maxPixels: Int?, maxPatches: Int = .max
     ) throws -> [MediaShape] {
         try Grid.check(maxPixels: maxPixels)
         func fitted(_ shape: (_ maxPixels: Int?) throws -> MediaShape) rethrows -> MediaShape {
@@ -52,8 +51,8 @@ package struct MediaShape: Sendable {
 
     /// Resizes and pairs the frames that this is the shape of; an image is one frame.
     func pairs(from frames: [RGBImage]) -> [FramePair] {
-        (choice?.indices ?? [0]).map { frames[$0].resized(to: grid.size) }.inPairs.map(
-            FramePair.init)
+        let resized = (choice?.indices ?? [0]).map { frames[$0].resized(to: grid.size) }
+        return resized.inPairs.map(FramePair.init)
     }
 }
 

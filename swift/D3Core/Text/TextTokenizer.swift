@@ -46,8 +46,7 @@ struct CheckedTokenizer: Sendable {
 
     func encode(_ text: String) throws -> [Int] {
         let ids = try tokenizer.encode(text)
-        if let id = ids.first(where: { $0 < 0 || $0 >= vocabularySize || controlIDs.contains($0) })
-        {
+        for id in ids where id < 0 || id >= vocabularySize || controlIDs.contains(id) {
             throw D3Error(
                 .request,
                 "the tokenizer made id \(id) from typed text, and that is not an ordinary token; "

@@ -51,8 +51,7 @@ struct RuleEvaluator: Sendable {
     }
 
     /// The look, then the starts and the ends that it brings.
-    mutating func events(for window: FrameWindow<RGBImage>, answers: Keyed<Answer>) -> [Watch.Event]
-    {
+    mutating func events(at window: Watch.Window, answers: Keyed<Answer>) -> [Watch.Event] {
         var probabilities: Keyed<Double> = [:]
         var changes: [Watch.Event] = []
         let time = window.time
@@ -78,7 +77,7 @@ struct RuleEvaluator: Sendable {
 
 /// A valid rule and where it stands. It is told the time, and never reads a clock.
 struct Trigger: Sendable {
-    enum Change: String {
+    enum Change {
         case start, end
     }
 
@@ -99,7 +98,7 @@ struct Trigger: Sendable {
         try Self.require(off > 0 && off <= rule.on, "off must be above 0 and up to on, not \(off)")
         try Self.require(rule.hold >= 1, "hold must be 1 look or more, not \(rule.hold)")
         try Self.require(rule.cooldown >= 0, "cooldown must be 0 s or more, not \(rule.cooldown)")
-        watched = try Self.places(of: rule.subject, in: CheckedQuestion(rule.question))
+        watched = try Self.places(watchedBy: rule)
     }
 
     func probability(in answer: Answer) -> Double {
@@ -124,9 +123,7 @@ struct Trigger: Sendable {
         streak = 0
     }
 
-    private static func places(of subject: Rule.Subject, in question: CheckedQuestion) throws
-        -> [Int]
-    {
+    private static func places(watchedBy rule: Rule) throws -> [Int] {
         func place(of name: String, _ what: String, among names: [String]) throws -> Int {
             guard let place = names.firstIndex(where: { $0.utf8.elementsEqual(name.utf8) }) else {
                 let known = names.map(\.quoted).joined(separator: ", ")
@@ -134,8 +131,9 @@ struct Trigger: Sendable {
             }
             return place
         }
+        let question = try CheckedQuestion(rule.question)
         let options = question.options
-        switch (subject, question.kind) {
+        switch (rule.subject, question.kind) {
         case (.yes, .noul):
             return [1]
         case (.anyOf(let names), .choice):

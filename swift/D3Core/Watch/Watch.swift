@@ -9,6 +9,7 @@ import Synchronization
 /// a slow reader therefore skips looks, and never falls behind. A watch has one reader at a time.
 public final class Watch: AsyncSequence, Sendable {
     public typealias Element = Event
+    typealias Window = FrameWindow<RGBImage>
 
     private let model: DecisionModel
     private let questions: Keyed<Question>
@@ -106,7 +107,7 @@ public final class Watch: AsyncSequence, Sendable {
         }
     }
 
-    private func look(at window: FrameWindow<RGBImage>) -> Task<Void, Never> {
+    private func look(at window: Window) -> Task<Void, Never> {
         // Labelled from the window's start, as a clip is, so the hour of day changes no answer.
         let times = window.frames.indices.map { Double($0) / options.rate }
         let video = Video(frames: window.frames, timestamps: times)
@@ -122,9 +123,7 @@ public final class Watch: AsyncSequence, Sendable {
     }
 
     /// Changes the state, and wakes the reader to see what has changed.
-    private func update<Result: Sendable>(_ change: (inout WatchState) throws -> Result) rethrows
-        -> Result
-    {
+    private func update<T: Sendable>(_ change: (inout WatchState) throws -> T) rethrows -> T {
         let (result, bell) = try state.withLock { (try change(&$0), $0.bell) }
         bell?.yield()
         return result

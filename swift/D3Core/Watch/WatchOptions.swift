@@ -72,8 +72,8 @@ extension RGBImage {
         }
         let (columns, rows) = (pixels(crop.x, of: width), pixels(crop.y, of: height))
         guard columns.count < width || rows.count < height else { return self }
-        return try rgb.dropFirst((rows.lowerBound * width + columns.lowerBound) * 3).withUnsafeBytes
-        {
+        let start = (rows.lowerBound * width + columns.lowerBound) * 3
+        return try rgb[start...].withUnsafeBytes {
             try RGBImage(
                 copying: $0, width: columns.count, height: rows.count, bytesPerRow: width * 3,
                 layout: .rgb)

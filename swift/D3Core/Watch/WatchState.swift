@@ -24,7 +24,7 @@ struct WatchState: Sendable {
     private var latestTime = -Double.infinity
     private var frameSize: PixelSize?
     /// The newest full window that has not been looked at.
-    private var pending: FrameWindow<RGBImage>?
+    private var pending: Watch.Window?
     /// Windows completed since the last look began.
     private var passed = 0
     private var look: Task<Void, Never>?
@@ -77,9 +77,7 @@ struct WatchState: Sendable {
         return timeout
     }
 
-    mutating func nextStep(starting start: (FrameWindow<RGBImage>) -> Task<Void, Never>) throws
-        -> Step
-    {
+    mutating func nextStep(starting start: (Watch.Window) -> Task<Void, Never>) throws -> Step {
         if !events.isEmpty { return .report(events.removeFirst()) }
         if let full = pending {
             let task = start(full)
@@ -93,8 +91,8 @@ struct WatchState: Sendable {
         return isFinished ? .stop : .wait
     }
 
-    mutating func evaluate(_ full: FrameWindow<RGBImage>, by answers: Keyed<Answer>) {
-        events += evaluator.events(for: full, answers: answers)
+    mutating func evaluate(_ full: Watch.Window, by answers: Keyed<Answer>) {
+        events += evaluator.events(at: full, answers: answers)
     }
 
     mutating func finish(throwing error: (any Error)?) {
