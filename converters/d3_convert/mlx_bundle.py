@@ -17,7 +17,7 @@ from d3_apple._checkpoints import manifest
 from d3_apple._checkpoints.checkpoint import Checkpoint
 from d3_apple._checkpoints.shapes import is_offset_norm, parameter_count
 from d3_apple._checkpoints.weights import INDEX, MLX_PREFIXES, SINGLE_FILE, Weights
-from d3_apple._errors import CheckpointError
+from d3_apple._core.errors import CheckpointError
 
 from .output import BundleKind, new_bundle
 

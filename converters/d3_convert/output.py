@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from d3_apple._errors import D3Error
-from d3_apple._files import replacing
+from d3_apple._core.errors import D3Error
+from d3_apple._core.files import replacing
 
 _FINDER_FILES = (".DS_Store", "._")
 _POLITE_KILLS = (signal.SIGTERM, signal.SIGHUP)

@@ -10,54 +10,54 @@ The names in `__all__` are the whole public interface. Each is imported on first
 import importlib
 from typing import TYPE_CHECKING
 
+from ._core import __version__ as __version__
+
 if TYPE_CHECKING:
-    from ._errors import BackendError as BackendError
-    from ._errors import CheckpointError as CheckpointError
-    from ._errors import D3Error as D3Error
-    from ._errors import D3Warning as D3Warning
-    from ._errors import LimitError as LimitError
-    from ._errors import MediaError as MediaError
-    from ._errors import RequestError as RequestError
-    from ._host.model import Model as Model
-    from ._limits import Limits as Limits
+    from ._core.errors import BackendError as BackendError
+    from ._core.errors import CheckpointError as CheckpointError
+    from ._core.errors import D3Error as D3Error
+    from ._core.errors import D3Warning as D3Warning
+    from ._core.errors import LimitError as LimitError
+    from ._core.errors import MediaError as MediaError
+    from ._core.errors import RequestError as RequestError
+    from ._core.limits import Limits as Limits
+    from ._core.types import Answer as Answer
+    from ._core.types import ChoiceAnswer as ChoiceAnswer
+    from ._core.types import ChoiceQuestion as ChoiceQuestion
+    from ._core.types import FailedAnswer as FailedAnswer
+    from ._core.types import NoulAnswer as NoulAnswer
+    from ._core.types import NoulQuestion as NoulQuestion
+    from ._core.types import Response as Response
+    from ._core.types import ScoreAnswer as ScoreAnswer
+    from ._core.types import ScoreQuestion as ScoreQuestion
     from ._load import load as load
     from ._media import Video as Video
+    from ._model import Model as Model
     from ._port import D3CoreMLImage as D3CoreMLImage
     from ._port import D3CoreMLText as D3CoreMLText
     from ._port import D3CoreMLVideo as D3CoreMLVideo
     from ._port import D3MLXVideo as D3MLXVideo
-    from ._streams.events import Event as Event
-    from ._streams.rule_files import read_rules as read_rules
-    from ._streams.rules import Rule as Rule
-    from ._streams.watching import Watcher as Watcher
-    from ._streams.watching import watch as watch
-    from ._types import Answer as Answer
-    from ._types import ChoiceAnswer as ChoiceAnswer
-    from ._types import ChoiceQuestion as ChoiceQuestion
-    from ._types import FailedAnswer as FailedAnswer
-    from ._types import NoulAnswer as NoulAnswer
-    from ._types import NoulQuestion as NoulQuestion
-    from ._types import Response as Response
-    from ._types import ScoreAnswer as ScoreAnswer
-    from ._types import ScoreQuestion as ScoreQuestion
-
-__version__ = "0.1.0"
+    from ._watch.events import Event as Event
+    from ._watch.rule_files import read_rules as read_rules
+    from ._watch.rules import Rule as Rule
+    from ._watch.watching import Watcher as Watcher
+    from ._watch.watching import watch as watch
 
 _EXPORTS = {
-    "_errors": (
+    "_core.errors": (
         *("BackendError", "CheckpointError", "D3Error", "D3Warning"),
         *("LimitError", "MediaError", "RequestError"),
     ),
-    "_host.model": ("Model",),
-    "_limits": ("Limits",),
+    "_model": ("Model",),
+    "_core.limits": ("Limits",),
     "_load": ("load",),
     "_media": ("Video",),
     "_port": ("D3CoreMLImage", "D3CoreMLText", "D3CoreMLVideo", "D3MLXVideo"),
-    "_streams.events": ("Event",),
-    "_streams.rule_files": ("read_rules",),
-    "_streams.rules": ("Rule",),
-    "_streams.watching": ("Watcher", "watch"),
-    "_types": (
+    "_watch.events": ("Event",),
+    "_watch.rule_files": ("read_rules",),
+    "_watch.rules": ("Rule",),
+    "_watch.watching": ("Watcher", "watch"),
+    "_core.types": (
         *("ChoiceQuestion", "NoulQuestion", "ScoreQuestion", "Response"),
         *("Answer", "ChoiceAnswer", "NoulAnswer", "ScoreAnswer", "FailedAnswer"),
     ),

@@ -13,13 +13,13 @@ from ._checkpoints import hub
 from ._checkpoints.catalog import DEFAULT_MODEL
 from ._checkpoints.checkpoint import Checkpoint, HostParts, open_checkpoint
 from ._checkpoints.coreml_bundle import is_bundle
-from ._errors import BackendError, CheckpointError
+from ._core.errors import BackendError, CheckpointError
+from ._core.limits import Limits
+from ._core.urls import is_url
 from ._host.local import HostOptions, LocalModel
-from ._host.model import Model
-from ._limits import Limits
+from ._host.prompts.snapshot import has_prompt_code
 from ._media import MediaOptions
-from ._prompts.snapshot import has_prompt_code
-from ._remote import is_url
+from ._model import Model
 
 
 def load(

@@ -7,12 +7,12 @@ from typing import ClassVar, TypeAlias
 from ._backends.base import Backend, BackendOptions
 from ._checkpoints import hub
 from ._checkpoints.checkpoint import HostParts, open_checkpoint
-from ._errors import BackendError, CheckpointError
+from ._core.errors import BackendError, CheckpointError
+from ._core.limits import Limits
 from ._host.local import HostOptions, LocalModel
-from ._limits import Limits
+from ._host.prompts.snapshot import has_prompt_code
 from ._load import open_backend, open_mlx
 from ._media import MediaOptions
-from ._prompts.snapshot import has_prompt_code
 
 Location: TypeAlias = str | os.PathLike[str]
 

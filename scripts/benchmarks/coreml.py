@@ -27,12 +27,12 @@ from d3_apple._checkpoints import hub
 from d3_apple._checkpoints.checkpoint import open_checkpoint
 from d3_apple._checkpoints.coreml_bundle import open_bundle
 from d3_apple._checkpoints.weights import Weights
+from d3_apple._core.answers import probabilities_of
+from d3_apple._core.types import Floats
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_mlx
 from d3_apple._media import MediaOptions
 from d3_apple._media.visuals import FramePair
-from d3_apple._requests.answers import probabilities_of
-from d3_apple._types import Floats
 from d3_convert.coreml.rounding import RoundedWeights
 
 LOOK_PIXELS = 100_352

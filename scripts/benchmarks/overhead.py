@@ -22,15 +22,15 @@ from unittest.mock import patch
 import numpy as np
 
 from d3_apple._backends.base import Backend, BackendOptions, Hidden, Prompts, Savings
-from d3_apple._bench.workloads import CORPUS, WORKLOADS
-from d3_apple._checkpoints.architectures import PUBLISHED, TINY
 from d3_apple._checkpoints.checkpoint import Checkpoint, open_checkpoint
 from d3_apple._checkpoints.shapes import EMBEDDINGS
-from d3_apple._checkpoints.synthetic import train_tokenizer, write_random_checkpoint
+from d3_apple._core.types import Floats
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_mlx
 from d3_apple._media.visuals import FramePair
-from d3_apple._types import Floats
+from d3_apple._tools.architectures import PUBLISHED, TINY
+from d3_apple._tools.bench.workloads import CORPUS, WORKLOADS
+from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 
 ALLOWED_SECONDS = 0.025
 EDGE = PUBLISHED["d3-edge"]

@@ -23,13 +23,13 @@ import numpy as np
 import psutil
 
 from d3_apple._backends.base import BackendOptions, Savings
-from d3_apple._bench.arithmetic import request_flops
-from d3_apple._bench.contender import peak_memory
-from d3_apple._checkpoints.architectures import PUBLISHED, TINY, Architecture
 from d3_apple._checkpoints.config import read_config
-from d3_apple._checkpoints.synthetic import train_tokenizer, write_random_checkpoint
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
+from d3_apple._tools.architectures import PUBLISHED, TINY, Architecture
+from d3_apple._tools.bench.arithmetic import request_flops
+from d3_apple._tools.bench.variant import peak_memory
+from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 
 T = TypeVar("T")
 Size: TypeAlias = tuple[int, int, int]  # words, questions, pictures

@@ -23,9 +23,9 @@ from d3_apple._backends.coreml.backend import CoreMLBackend
 from d3_apple._backends.coreml.runtime import Tensors
 from d3_apple._backends.coreml.sim import Simulator
 from d3_apple._checkpoints.coreml_bundle import open_bundle
+from d3_apple._core.types import Floats
 from d3_apple._host.local import HostOptions, LocalModel
-from d3_apple._prompts.tokenizer import Tokenizer
-from d3_apple._types import Floats
+from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_convert.coreml import PRESETS
 
 ROOT = Path(__file__).parents[2]

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from d3_apple._core.types import Pixels
 from d3_apple._media.pixels import resize
 from d3_apple._media.visuals import TOKEN_SIDE, FramePair, Visual
 from d3_apple._sample import Labels, scenes
-from d3_apple._types import Pixels
 
 Labelled: TypeAlias = tuple[Visual, Labels]
 

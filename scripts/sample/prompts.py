@@ -12,17 +12,17 @@ from network import Batch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
-from d3_apple._backends.positions import text_angles
+from d3_apple._backends.positions import text_angles, text_positions
 from d3_apple._checkpoints.config import Config
-from d3_apple._checkpoints.synthetic import CODES
-from d3_apple._limits import Limits
+from d3_apple._core.limits import Limits
+from d3_apple._core.questions import parse_question
+from d3_apple._core.types import Floats, Ints
+from d3_apple._host.prompts.builder import PromptBuilder
+from d3_apple._host.prompts.template import OwnWording
+from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import Visual
-from d3_apple._prompts.builder import PromptBuilder, text_positions
-from d3_apple._prompts.tokenizer import Tokenizer
-from d3_apple._prompts.wording import OwnWording
-from d3_apple._requests.questions import parse_question
 from d3_apple._sample import QUESTIONS, TEXT_QUESTIONS, Labels, scenes, tickets
-from d3_apple._types import Floats, Ints
+from d3_apple._tools.synthetic import CODES
 
 MEANINGS = [(key, o) for key, asked in QUESTIONS.items() for o in asked.get("criteria", (0, 1))]
 _COLOURS = [("colour", colour) for colour in (*scenes.COLOURS, "none")]

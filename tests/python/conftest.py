@@ -17,9 +17,9 @@ import pytest
 
 import d3_apple
 import d3_apple._backends.mlx  # loads the fast BLAS before any test imports MLX
-from d3_apple._checkpoints.architectures import TINY
-from d3_apple._checkpoints.synthetic import train_tokenizer, write_random_checkpoint
 from d3_apple._cli import run
+from d3_apple._tools.architectures import TINY
+from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 from support import cases, vocabulary
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -2,13 +2,13 @@ import threading
 
 import pytest
 
-from d3_apple import _cores
-from d3_apple._cores import spread
+from d3_apple._core import cores
+from d3_apple._core.cores import spread
 
 
 @pytest.fixture(autouse=True)
 def many_cores(monkeypatch):
-    monkeypatch.setattr(_cores, "_cores", lambda: 8)
+    monkeypatch.setattr(cores, "_cores", lambda: 8)
 
 
 @pytest.mark.parametrize(("count", "threads"), [(0, 2), (1, 4), (5, 0), (1000, 3)])

@@ -15,7 +15,7 @@ from d3_apple._checkpoints import coreml_bundle as layout
 from d3_apple._checkpoints import shapes
 from d3_apple._checkpoints.checkpoint import CONFIG, TOKENIZER, Checkpoint
 from d3_apple._checkpoints.coreml_bundle import BUNDLE_FILES, is_bundle
-from d3_apple._errors import BackendError, CheckpointError
+from d3_apple._core.errors import BackendError, CheckpointError
 
 from ..output import BundleKind, new_bundle
 from .describe import describe, write_config

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from d3_apple._checkpoints.config import TextConfig
-from d3_apple._types import Floats
+from d3_apple._core.types import Floats
 
 from .graph import Graph, Var
 from .stable import rms_norm, silu, softplus, unit_length

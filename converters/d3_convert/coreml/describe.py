@@ -18,12 +18,12 @@ from d3_apple._checkpoints.coreml_bundle import (
 from d3_apple._checkpoints.hub import commit_of
 from d3_apple._checkpoints.manifest import sha256
 from d3_apple._checkpoints.shapes import EMBEDDINGS
-from d3_apple._errors import CheckpointError
+from d3_apple._core.errors import CheckpointError
+from d3_apple._core.types import Floats
+from d3_apple._host.prompts.template import SYSTEM
+from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.geometry import PICTURE_MAX_PIXELS, PICTURE_MIN_PIXELS
 from d3_apple._media.visuals import PATCH
-from d3_apple._prompts.tokenizer import Tokenizer
-from d3_apple._prompts.wording import SYSTEM
-from d3_apple._types import Floats
 
 from . import plain
 from .plan import Plan

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from d3_apple._backends.coreml.tools import import_coremltools
-from d3_apple._errors import BackendError, D3Error
-from d3_apple._types import Floats
+from d3_apple._core.errors import BackendError, D3Error
+from d3_apple._core.types import Floats
 
 from .rounding import Int8, RoundedWeights, require_in_range
 

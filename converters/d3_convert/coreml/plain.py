@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from d3_apple._backends.positions import patch_angles, patch_embeddings, text_angles
+from d3_apple._backends.positions import patch_angles, patch_embeddings, text_angles, text_positions
 from d3_apple._checkpoints.config import TextConfig, VisionConfig
 from d3_apple._checkpoints.shapes import POSITION_TABLE
-from d3_apple._prompts.builder import text_positions
-from d3_apple._types import Floats
+from d3_apple._core.types import Floats
 
 from .rounding import Tensors
 

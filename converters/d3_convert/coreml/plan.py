@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from d3_apple._errors import D3Error
+from d3_apple._core.errors import D3Error
 
 BYTES_A_WEIGHT = {"int8": 1, "fp16": 2, "fp32": 4}
 _SMALLEST = 16

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from d3_apple._errors import CheckpointError
-from d3_apple._types import Floats
+from d3_apple._core.errors import CheckpointError
+from d3_apple._core.types import Floats
 
 _INT8_MAX = 127
 _SMALLEST_SCALE = 2.0**-14  # below this float16 is subnormal, which some hardware flushes to zero

@@ -2,7 +2,7 @@
 
 import math
 
-from d3_apple._types import Floats
+from d3_apple._core.types import Floats
 
 from .graph import Graph, Var
 

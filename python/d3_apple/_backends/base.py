@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from .._checkpoints.config import TextConfig
 from .._checkpoints.decision import AttentionMode
+from .._core.types import Floats, Ints
 from .._media.visuals import FramePair
-from .._types import Floats, Ints
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import sys
 
 from .._checkpoints.catalog import Release
-from .._errors import BackendError
+from .._core.errors import BackendError
 
 _GB = 10**9
 # The embedding table stays on disk, and is at most this share of any published model.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checkpoints.decision import AttentionMode
-from .._types import Floats, Ints
+from .._core.types import Floats, Ints
 from .base import Prompts, visible
 
 # Larger requests take several batches; this keeps a look, and the like, in one.

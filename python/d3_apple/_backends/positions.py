@@ -5,8 +5,13 @@ import math
 import numpy as np
 
 from .._checkpoints.config import Rope
+from .._core.types import Floats, Ints
 from .._media.visuals import MERGE
-from .._types import Floats, Ints
+
+
+def text_positions(start: int, count: int) -> Ints:
+    """Text advances alike on all three axes."""
+    return np.arange(start, start + count, dtype=np.int32)[:, None].repeat(3, axis=1)
 
 
 def text_angles(rope: Rope, positions: Ints) -> Floats:

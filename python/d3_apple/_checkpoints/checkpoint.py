@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import CheckpointError
-from .._requests.questions import MAX_OPTIONS
-from .._types import Floats
+from .._core.errors import CheckpointError
+from .._core.questions import MAX_OPTIONS
+from .._core.types import Floats
 from . import manifest
 from .config import Config, read_config
 from .decision import Decision, read_decision

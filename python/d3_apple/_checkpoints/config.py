@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from .._errors import CheckpointError
+from .._core.errors import CheckpointError
 from .._media.visuals import MERGE, PATCH
 from .documents import reading_json
 

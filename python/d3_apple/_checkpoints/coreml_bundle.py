@@ -9,10 +9,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import CheckpointError
+from .._core.errors import CheckpointError
+from .._core.questions import MAX_OPTIONS
+from .._core.types import Floats, Ints
 from .._media.visuals import MERGE, PATCH
-from .._requests.questions import MAX_OPTIONS
-from .._types import Floats, Ints
 from .checkpoint import BUNDLE_KEY, TOKENIZER, HostParts
 from .config import Rope
 from .decision import AttentionMode, Decision

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
-from .._errors import CheckpointError
-from .._requests.questions import MAX_OPTIONS
+from .._core.errors import CheckpointError
+from .._core.questions import MAX_OPTIONS
 from .documents import reading_json
 
 AttentionMode: TypeAlias = Literal["noncausal_full_attention", "prefix_bidir", "causal"]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._errors import CheckpointError
+from .._core.errors import CheckpointError
 
 REFETCH = "fetch it again (for a Hub model: d3 pull MODEL --force)"
 _LFS_POINTER = b"version https://git-lfs"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import CheckpointError
-from .._requests.spelling import closest
+from .._core.errors import CheckpointError
+from .._core.spelling import closest
 from . import receipts
 from .catalog import RELEASES, SAMPLE, SAMPLE_FOLDER, Release, find_release
 from .checkpoint import DECISION, is_complete

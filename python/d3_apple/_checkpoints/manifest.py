@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from .._errors import CheckpointError
+from .._core.errors import CheckpointError
 from .documents import REFETCH, reading_json, require_file
 
 MANIFEST = "MODEL_MANIFEST.json"

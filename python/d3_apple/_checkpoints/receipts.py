@@ -9,8 +9,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from .._errors import D3Error
-from .._files import cache_folder, replacing
+from .._core.errors import D3Error
+from .._core.files import cache_folder, replacing
 from . import manifest
 from .coreml_bundle import is_bundle, open_bundle
 

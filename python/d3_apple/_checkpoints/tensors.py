@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._types import Floats, Ints
+from .._core.types import Floats, Ints
 from .documents import damaged, require_file
 
 # NumPy has no bfloat16, so those values travel as their bits.

@@ -18,7 +18,7 @@ from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
-from .._errors import CheckpointError
+from .._core.errors import CheckpointError
 
 _LIBRARY = "d3-apple"
 _BYTES_BAR = "huggingface_hub.snapshot_download"  # of the three bars that a download makes

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import CheckpointError
-from .._types import Floats, Ints
+from .._core.errors import CheckpointError
+from .._core.types import Floats, Ints
 from .config import Config
 from .documents import REFETCH, damaged, reading_json
 from .shapes import backbone_shapes, is_offset_norm

@@ -6,7 +6,7 @@ import sys
 import warnings
 from typing import NoReturn
 
-from .._errors import D3Error, D3Warning
+from .._core.errors import D3Error, D3Warning
 from .terminal import complain
 
 _INTERRUPTED = 130

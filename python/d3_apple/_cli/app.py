@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .. import __version__
+from .._core import __version__
 from .ask import AskCommand, ask
 from .bench import bench
 from .compare import compare

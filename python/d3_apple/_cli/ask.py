@@ -63,8 +63,8 @@ def ask(
       d3 ask --state "Where is my parcel?" --choice "Which team?" billing,shipping
       d3 ask requests.jsonl --output answers.jsonl
     """
-    from .._requests.request import Request
-    from .._requests.text import STANDARD_INPUT, is_piped, read_text
+    from .._core.text import STANDARD_INPUT, is_piped, read_text
+    from .._tools.tables.request import Request
     from .asking import Asking
 
     questions = _questions(noul or [], choice or [], score or [])

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from typer import Exit
 
-from .._errors import BackendError, D3Error, RequestError
+from .._core.errors import BackendError, D3Error, RequestError
+from .._core.values import check_value
 from .._media import MediaOptions
-from .._requests.request import Request, make_request
-from .._requests.rows import Row, RowFile, read_rows
-from .._requests.values import check_value
+from .._tools.tables.request import Request, make_request
+from .._tools.tables.rows import Row, RowFile, read_rows
 from .bars import show_answers
 from .options import ModelFlags
 from .results import Results, RowProgress
 from .terminal import complain, console, printable
 
 if TYPE_CHECKING:
-    from .._host.model import Model
-    from .._types import Response
+    from .._core.types import Response
+    from .._model import Model
 
 # One failure may be a row too big for memory. So many running mean that the back end is down.
 _MOST_FAILURES_RUNNING = 3

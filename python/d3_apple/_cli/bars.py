@@ -8,12 +8,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from .._requests.answers import probabilities_of
-from .._requests.values import as_text
+from .._core.answers import probabilities_of
+from .._core.values import as_text
 from .terminal import printable
 
 if TYPE_CHECKING:
-    from .._types import Response
+    from .._core.types import Response
 
 _MOST_OPTIONS = 12
 _LONGEST_LABEL = 32

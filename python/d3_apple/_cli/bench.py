@@ -11,12 +11,12 @@ from typer import Argument, BadParameter, Option
 
 from .._backends import BACKENDS
 from .._checkpoints.catalog import DEFAULT_MODEL
-from .._errors import BackendError
+from .._core.errors import BackendError
 from .options import Json, Revision
 from .terminal import complain, print_json, printable
 
 if TYPE_CHECKING:
-    from .._bench.results import Contender
+    from .._tools.bench.results import Contender
 
 _BASELINES = ("mlx-vlm", "torch-float32", "torch-bfloat16")
 _PACKAGES = ("d3-apple", "mlx", "mlx-vlm", "coremltools", "torch", "transformers")
@@ -61,10 +61,10 @@ def bench(
     json: Json = False,
 ) -> None:
     """Time workloads on this machine, and print a report that is ready to paste."""
-    from .._bench import report, subject, turns
-    from .._bench.results import Contender
-    from .._bench.workloads import WORKLOADS
-    from .._machine import describe_machine, installed_versions
+    from .._tools.bench import report, rounds, under_test
+    from .._tools.bench.results import Contender
+    from .._tools.bench.workloads import WORKLOADS
+    from .._tools.machine import describe_machine, installed_versions
 
     chosen = _choose(workloads or ["all"], WORKLOADS, "WORKLOADS")
     baselines, savings = _choose(against, _BASELINES, "--against"), _savings(without, backend)
@@ -77,10 +77,10 @@ def bench(
 
     with tempfile.TemporaryDirectory(prefix="d3-bench-") as temporary:
         folder = Path(temporary)
-        found = subject.find(model, revision, random_weights, attention_mode, folder, complain)
-        ours = subject.for_backend(found, backend, folder, complain)
+        found = under_test.find(model, revision, random_weights, attention_mode, folder, complain)
+        ours = under_test.for_backend(found, backend, folder, complain)
         first = Contender(
-            subject.default_backend(ours, backend),
+            under_test.default_backend(ours, backend),
             str(ours),
             backend,
             dtype,
@@ -91,19 +91,19 @@ def bench(
             first,
             *(replace(first, label=f"without {s}", without=[s.replace("-", "_")]) for s in savings),
             *(
-                _baseline(name, first, subject.checkpoint(found))
+                _baseline(name, first, under_test.checkpoint(found))
                 for name in baselines
                 if name != first.label
             ),
         ]
-        schedule = turns.Schedule(runs, seconds)
+        schedule = rounds.Schedule(runs, seconds)
         results = {
             "model": printable(found.title),
             "machine": describe_machine(),
-            "versions": installed_versions(_PACKAGES) | subject.blas(),
-            "start": turns.measure_start(first, folder),
+            "versions": installed_versions(_PACKAGES) | under_test.blas(),
+            "start": rounds.measure_start(first, folder),
             "workloads": {
-                w: turns.measure(contenders, w, schedule, folder, complain) for w in chosen
+                w: rounds.measure(contenders, w, schedule, folder, complain) for w in chosen
             },
         }
     if json:

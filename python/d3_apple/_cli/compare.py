@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from .._errors import D3Error
+from .._core.errors import D3Error
 from .options import Json, ModelFlags
 from .results import RowProgress
 from .terminal import complain, console, print_json, printable
 
 if TYPE_CHECKING:
-    from .._compare.comparison import Comparison, Run
+    from .._tools.compare.comparison import Comparison, Run
 
 
 def compare(
@@ -57,12 +57,12 @@ def compare(
       d3 compare d3-edge,backend=upstream --trust-remote-code --record upstream.json
       d3 compare upstream.json http://127.0.0.1:8000
     """
-    from .._compare.builtin import builtin_cases
-    from .._compare.cases import read_cases
-    from .._compare.comparison import compare_sides, run_side
-    from .._compare.recording import recordable
-    from .._compare.sides import Side, use_full_float32
     from .._media import MediaOptions
+    from .._tools.compare.builtin import builtin_cases
+    from .._tools.compare.cases import read_cases
+    from .._tools.compare.comparison import compare_sides, run_side
+    from .._tools.compare.recording import recordable
+    from .._tools.compare.targets import Side, use_full_float32
 
     if candidate is None and record is None:
         raise BadParameter("give a second side, or --record FILE to save this one's answers")
@@ -113,7 +113,7 @@ def _tell_of_recording(run: "Run", path: str, json: bool) -> None:
 
 
 def _tell_of_comparison(comparison: "Comparison", json: bool) -> None:
-    from .._compare.report import report, verdict
+    from .._tools.compare.report import report, verdict
 
     if json:
         print_json(comparison.as_json())

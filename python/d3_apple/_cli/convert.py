@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Option, Typer
 
 from .._checkpoints.catalog import DEFAULT_MODEL
-from .._errors import CheckpointError
+from .._core.errors import CheckpointError
 from .options import Json, Revision
 from .terminal import complain, console, print_json, printable
 

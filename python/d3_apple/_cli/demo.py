@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from .._checkpoints.catalog import DEFAULT_MODEL, SAMPLE
-from .._errors import D3Error
+from .._core.errors import D3Error
 from .options import Json, ModelFlags
 from .terminal import console, print_json
 
@@ -23,7 +23,7 @@ def demo(
 ) -> None:
     """Try the sample model on a text, a picture and a clip, offline."""
     from .. import _sample as sample
-    from .._requests.request import Request
+    from .._tools.tables.request import Request
     from .bars import show_answers
 
     picture, clip, about_media = sample.DEMO_PICTURE, sample.DEMO_VIDEO, sample.MEDIA_QUESTIONS

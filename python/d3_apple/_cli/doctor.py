@@ -11,7 +11,7 @@ from .terminal import console, print_json, printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from .._doctor.checks import Result
+    from .._tools.doctor.checks import Result
 
 _STYLES = {"pass": "green", "fail": "bold red", "skip": "yellow"}
 _NAME_WIDTH = 32
@@ -28,10 +28,10 @@ def doctor(
 ) -> None:
     """Check each back end, precision and fast path on this machine, offline."""
     from .._backends.coreml import COMPUTE_UNITS
-    from .._compare.sides import use_full_float32
-    from .._doctor.examination import examine
-    from .._doctor.facts import facts
-    from .._doctor.own_model import find_offline
+    from .._tools.compare.targets import use_full_float32
+    from .._tools.doctor.examination import examine
+    from .._tools.doctor.facts import facts
+    from .._tools.doctor.own_model import find_offline
 
     if compute_units is not None and compute_units.upper() not in COMPUTE_UNITS:
         raise BadParameter(f"choose from {', '.join(COMPUTE_UNITS)}", param_hint="--compute-units")

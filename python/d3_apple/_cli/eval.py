@@ -48,8 +48,8 @@ def evaluate(
       d3 eval cases.jsonl --report report.html
       d3 eval clips.jsonl --rules rules.toml
     """
-    from .._streams.rule_files import read_rules
-    from .._streams.settings import Settings, read_crop
+    from .._watch.rule_files import read_rules
+    from .._watch.settings import Settings, read_crop
     from .eval_run import Evaluation
 
     edges = None if crop is None else read_crop(crop)

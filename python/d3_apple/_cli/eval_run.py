@@ -6,22 +6,22 @@ from pathlib import Path
 
 from typer import Exit
 
-from .._errors import D3Error, RequestError
-from .._evaluation.cases import read_case
-from .._evaluation.clips import read_clip
-from .._evaluation.decisions import Outcome, decide
-from .._evaluation.problems import Origin, Problem
-from .._evaluation.recording import Recording
-from .._evaluation.run import Run
-from .._evaluation.summary import CaseSummary, summarise_cases
-from .._evaluation.tables import open_table
-from .._evaluation.tuning import ClipSummary, summarise_clips
-from .._evaluation.wording import clock, counted
-from .._host.model import Model
+from .._core.errors import D3Error, RequestError
 from .._media import MediaOptions
-from .._requests.rows import Row
-from .._streams.rules import Rule
-from .._streams.settings import Settings
+from .._model import Model
+from .._tools.evaluation.cases import read_case
+from .._tools.evaluation.clips import read_clip
+from .._tools.evaluation.decisions import Outcome, decide
+from .._tools.evaluation.formatting import clock, counted
+from .._tools.evaluation.problems import Origin, Problem
+from .._tools.evaluation.recording import Recording
+from .._tools.evaluation.run import Run
+from .._tools.evaluation.summary import CaseSummary, summarise_cases
+from .._tools.evaluation.tuning import ClipSummary, summarise_clips
+from .._tools.tables.parquet import open_table
+from .._tools.tables.rows import Row
+from .._watch.rules import Rule
+from .._watch.settings import Settings
 from .eval_view import show_run
 from .options import ModelFlags
 from .results import RowProgress
@@ -37,7 +37,7 @@ class Evaluation:
         self._media = MediaOptions(flags.max_pixels, flags.like_upstream, flags.limits())
         self._file = open_table(source, self._media.limits)
         if report:
-            from .._evaluation.report import Report
+            from .._tools.evaluation.report import Report
 
             self._report = Report(report, self._media)
 

@@ -6,11 +6,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._evaluation.metrics import Figures
-from .._evaluation.run import Run
-from .._evaluation.summary import CaseSummary, QuestionSummary
-from .._evaluation.tuning import RuleSummary
-from .._evaluation.wording import (
+from .._tools.evaluation.formatting import (
     advice,
     clock,
     counted,
@@ -21,6 +17,10 @@ from .._evaluation.wording import (
     unanswered,
     weakest,
 )
+from .._tools.evaluation.metrics import Figures
+from .._tools.evaluation.run import Run
+from .._tools.evaluation.summary import CaseSummary, QuestionSummary
+from .._tools.evaluation.tuning import RuleSummary
 from .terminal import printable
 
 _MOST_GROUPS = 24

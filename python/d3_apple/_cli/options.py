@@ -10,12 +10,12 @@ from typer import Option
 
 from .._backends import BACKENDS
 from .._checkpoints.catalog import DEFAULT_MODEL, SAMPLE
-from .._errors import RequestError
-from .._limits import Limits
+from .._core.errors import RequestError
+from .._core.limits import Limits
 from .terminal import complain
 
 if TYPE_CHECKING:
-    from .._host.model import Model
+    from .._model import Model
 
 _LIMIT_NAMES = ", ".join(field.name for field in fields(Limits))
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
-from .._errors import D3Error
-from .._files import replacing
+from .._core.errors import D3Error
+from .._core.files import replacing
 from .terminal import complain, console, json_line, print_json
 
 if TYPE_CHECKING:

@@ -7,9 +7,8 @@ from typing import Annotated
 
 from typer import Option
 
-from .._errors import BackendError, D3Error
-from .._keys import find_key
-from .._remote import is_url
+from .._core.errors import BackendError, D3Error
+from .._core.urls import find_key, is_url
 from .._server.settings import Settings
 from .options import Json, ModelFlags, with_model_flags
 from .terminal import printable

@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from .options import Json, ModelFlags, with_model_flags
 
 if TYPE_CHECKING:
-    from .._streams.rules import Rule
+    from .._watch.rules import Rule
 
 
 @with_model_flags
@@ -58,7 +58,7 @@ def watch(
       d3 watch rtsp://camera.local/live --rules rules.toml --json
       d3 watch porch.mp4 --rules rules.toml --plot porch.png
     """
-    from .._streams.settings import MAX_PIXELS, Settings, check_seconds, read_crop
+    from .._watch.settings import MAX_PIXELS, Settings, check_seconds, read_crop
     from .watch_run import Outputs, run_watch
 
     if len(source) > 1:
@@ -80,7 +80,7 @@ def watch(
 
 
 def _rules(file: str | None, questions: list[str]) -> "dict[str, Rule]":
-    from .._streams.rule_files import as_rules, read_rules
+    from .._watch.rule_files import as_rules, read_rules
 
     if file is None and not questions:
         raise BadParameter('say what to watch for, with --noul "QUESTION" or --rules FILE')

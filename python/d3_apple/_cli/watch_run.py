@@ -8,14 +8,14 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import RequestError
-from .._limits import over_limit
-from .._streams.events import Event
-from .._streams.rules import Rule
-from .._streams.saving import writable_folder
-from .._streams.settings import Settings
-from .._streams.sources import File
-from .._streams.watching import checked_source, events_of
+from .._core.errors import RequestError
+from .._core.files import writable_folder
+from .._core.limits import over_limit
+from .._watch.events import Event
+from .._watch.rules import Rule
+from .._watch.settings import Settings
+from .._watch.sources.address import File
+from .._watch.watching import checked_source, events_of
 from .options import ModelFlags
 from .terminal import complain, print_json
 from .watch_view import View
@@ -48,14 +48,14 @@ def run_watch(
     drawn: list[Callable[[Event], None]] = []
     with _sigterm_interrupts(), ExitStack() as cleanup:
         if outputs.webhook is not None:
-            from .._streams.webhook import Webhook
+            from .._watch.sinks.webhook import Webhook
 
             reported.append(cleanup.enter_context(Webhook(outputs.webhook, complain)).send)
         source = checked_source(address)
         if outputs.plot:
             if not isinstance(source, File):
                 raise RequestError("--plot draws a file; for a live source, use --json --looks")
-            from .._streams.plot import Plot
+            from .._watch.sinks.plot import Plot
 
             plot = Plot(outputs.plot, source.name, rules)
             cleanup.callback(plot.save)

@@ -11,9 +11,9 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from .._streams.events import Event, LookEvent
-from .._streams.rules import Rule, describe, trigger_of
-from .._streams.saving import is_date
+from .._watch.events import Event, LookEvent
+from .._watch.rules import Rule, describe, trigger_of
+from .._watch.saving import is_date
 from .terminal import console, printable
 
 _HISTORY = 60

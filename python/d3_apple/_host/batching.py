@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._backends.base import Prompts
-from .._prompts.builder import text_positions
+from .._backends.positions import text_positions
 from .prepare import Prepared
 
 # Enough rows to keep a matrix product busy, and few enough that the first request waits little.

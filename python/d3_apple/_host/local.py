@@ -10,19 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from .._backends.base import Backend, Hidden, Prompts
+from .._backends.positions import text_positions
 from .._checkpoints.checkpoint import HostParts
-from .._errors import BackendError, CheckpointError, RequestError
+from .._core.answers import make_answer
+from .._core.errors import BackendError, CheckpointError, RequestError
+from .._core.types import Answer, Floats, Ints, Questions, Response
 from .._media import ImageInput, MediaOptions, VideoInput
-from .._prompts.builder import PromptBuilder, text_positions
-from .._prompts.snapshot import SnapshotWording
-from .._prompts.tokenizer import Tokenizer
-from .._prompts.wording import OwnWording
-from .._requests.answers import make_answer
-from .._types import Answer, Floats, Ints, Questions, Response
+from .._model import Model
 from . import batching
-from .model import Model
 from .pair_cache import PairCache
 from .prepare import Asked, Prepared, Preparer
+from .prompts.builder import PromptBuilder
+from .prompts.snapshot import SnapshotWording
+from .prompts.template import OwnWording
+from .prompts.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
+from .._core.types import Floats
 from .._media.visuals import FramePair
-from .._types import Floats
 
 
 class PairCache:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from .._errors import RequestError
-from .._limits import over_limit
+from .._core.errors import RequestError
+from .._core.limits import over_limit
+from .._core.questions import Question, parse_questions
+from .._core.types import FailedAnswer, Ints
+from .._core.values import check_value
 from .._media import MediaOptions, plan_media
 from .._media.visuals import Visual
-from .._prompts.builder import Beginning, PromptBuilder, Text
-from .._requests.questions import Question, parse_questions
-from .._requests.values import check_value
-from .._types import FailedAnswer, Ints
+from .prompts.builder import Beginning, PromptBuilder, Text
 
 _PLACEHOLDER = "the state or question contains a literal image or video placeholder token"
 

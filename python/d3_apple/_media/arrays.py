@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import MediaError
-from .._types import Pixels
+from .._core.errors import MediaError
+from .._core.types import Pixels
 
 _CHANNELS = (1, 3, 4)
 _ROUNDING = 0.01

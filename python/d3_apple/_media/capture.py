@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import MediaError
-from .._types import Pixels
+from .._core.errors import MediaError
+from .._core.types import Pixels
 
 try:
     import cv2

@@ -10,8 +10,8 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from functools import partial
 
-from .._errors import D3Warning, MediaError
-from .._types import Pixels
+from .._core.errors import D3Warning, MediaError
+from .._core.types import Pixels
 from .capture import Header, converts_hdr, open_frames, open_packets
 from .containers import plain_path
 from .geometry import count_tokens, frame_size

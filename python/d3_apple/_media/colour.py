@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image, ImageCms
 
-from .._errors import D3Warning
+from .._core.errors import D3Warning
 
 # HEIC may name its colours by the code points of ITU-T H.273 in place of a profile.
 _DISPLAY_P3 = 12

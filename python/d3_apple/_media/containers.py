@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from .._errors import MediaError
+from .._core.errors import MediaError
 from .sources import Source, open_source
 
 # FFmpeg picks a reader by content, and some readers open whatever files or URLs the content

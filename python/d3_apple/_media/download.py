@@ -4,9 +4,9 @@ import time
 
 import httpx
 
-from .._errors import MediaError
-from .._limits import Limits, over_limit
-from .._web import DiscreetClient
+from .._core.errors import MediaError
+from .._core.limits import Limits, over_limit
+from .._core.web import DiscreetClient
 
 TIMEOUT_SECONDS = 30.0
 _MAX_REDIRECTS = 10

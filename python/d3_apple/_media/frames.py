@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .._errors import MediaError
+from .._core.errors import MediaError
 from .arrays import as_array, is_array, white_level
 from .geometry import count_tokens, frame_size
 from .inputs import MediaOptions, Video

@@ -5,7 +5,7 @@ The arithmetic keeps upstream's order of operations, since a last bit can move a
 
 import math
 
-from .._errors import MediaError
+from .._core.errors import MediaError
 from .visuals import TOKEN_SIDE
 
 PICTURE_MIN_PIXELS = 65_536

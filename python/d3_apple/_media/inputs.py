@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 from numpy.typing import NDArray
 
-from .._errors import D3Warning, RequestError
-from .._limits import Limits, over_limit
+from .._core.errors import D3Warning, RequestError
+from .._core.limits import Limits, over_limit
 from .visuals import TOKEN_SIDE
 
 if TYPE_CHECKING:

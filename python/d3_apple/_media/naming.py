@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._errors import RequestError
+from .._core.errors import RequestError
 
 
 @contextmanager

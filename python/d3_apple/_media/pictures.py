@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
-from .._errors import MediaError
+from .._core.errors import MediaError
 from .arrays import as_array, channels_last, is_array, to_bytes
 from .geometry import count_tokens, picture_size
 from .inputs import MediaOptions

@@ -5,9 +5,9 @@ from contextlib import suppress
 import numpy as np
 from PIL import ExifTags, Image
 
-from .._cores import spread
-from .._errors import MediaError
-from .._types import Pixels
+from .._core.cores import spread
+from .._core.errors import MediaError
+from .._core.types import Pixels
 from .arrays import as_array, channels_last, is_array, to_bytes
 from .colour import in_srgb
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol, Self
 
-from .._errors import MediaError, RequestError
-from .._limits import over_limit
+from .._core.errors import MediaError, RequestError
+from .._core.limits import over_limit
 from .arrays import is_array
 from .inputs import MediaOptions, Video
 from .naming import naming

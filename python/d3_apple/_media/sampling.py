@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._types import Pixels
+from .._core.types import Pixels
 from .visuals import FramePair, Visual
 
 SAMPLE_RATE = 2

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 from urllib.parse import unquote_to_bytes
 
-from .._errors import MediaError
-from .._limits import Limits
+from .._core.errors import MediaError
+from .._core.limits import Limits
 
 Source: TypeAlias = Path | bytes
 

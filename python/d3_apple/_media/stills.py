@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from PIL import Image, ImageFile
 
-from .._errors import D3Error, D3Warning, MediaError
-from .._limits import Limits, over_limit
+from .._core.errors import D3Error, D3Warning, MediaError
+from .._core.limits import Limits, over_limit
 from .sources import Source, open_source
 
 # Only formats that Pillow decodes in this process: for EPS it would run Ghostscript.

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from .._types import Pixels
+from .._core.types import Pixels
 from .sources import open_source
 
 _MOST_BOXES = 256

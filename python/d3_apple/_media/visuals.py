@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._types import Floats, Pixels
+from .._core.types import Floats, Pixels
 
 PATCH = 16
 MERGE = 2

@@ -13,9 +13,9 @@ from typing import Any
 
 import httpx
 
-from .. import __version__
-from .._errors import BackendError
-from .._web import DiscreetClient
+from .._core import __version__
+from .._core.errors import BackendError
+from .._core.web import DiscreetClient
 
 DEFAULT_TIMEOUT = 120.0
 RETRIES = 3

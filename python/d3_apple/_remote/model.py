@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._errors import BackendError, D3Warning
-from .._host.model import Model
-from .._keys import find_key
-from .._limits import Limits, over_limit
+from .._core.errors import BackendError, D3Warning
+from .._core.limits import Limits, over_limit
+from .._core.questions import Question, parse_questions
+from .._core.types import Answer, Questions, Response
+from .._core.urls import find_key
+from .._core.values import as_text, check_value
 from .._media import ImageInput, VideoInput
-from .._requests.questions import Question, parse_questions
-from .._requests.values import as_text, check_value
-from .._types import Answer, Questions, Response
+from .._model import Model
 from .connection import Connection
 from .replies import blamed_questions, error_for, is_too_long, read_answer, served_model
 from .uploads import Uploads

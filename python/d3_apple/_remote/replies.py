@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, cast
 
-from .._errors import BackendError, D3Error, LimitError, MediaError, RequestError
-from .._requests.answers import make_answer, probabilities_of
-from .._requests.questions import Question
-from .._types import Answer, FailedAnswer
+from .._core.answers import make_answer, probabilities_of
+from .._core.errors import BackendError, D3Error, LimitError, MediaError, RequestError
+from .._core.questions import Question
+from .._core.types import Answer, FailedAnswer
 from .connection import Connection, Reply
 
 _QUESTION_FAULTS = ("invalid_question", "max_length_exceeded", "invalid_model_output")

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .._errors import D3Warning, MediaError, RequestError
-from .._limits import Limits, over_limit
+from .._core.errors import D3Warning, MediaError, RequestError
+from .._core.limits import Limits, over_limit
+from .._core.types import Pixels
 from .._media import MediaOptions, Video
 from .._media.arrays import is_array
 from .._media.frames import OwnFrames
@@ -27,7 +28,6 @@ from .._media.pixels import resize_image
 from .._media.sampling import SAMPLE_RATE
 from .._media.sources import Source, is_encoded, open_source, resolve, short_name
 from .._media.visuals import Visual
-from .._types import Pixels
 from .replies import Served
 
 # The formats that every server reads, by the bytes at an offset. A video of any other is "mp4".

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from PIL import Image
 
-from .._types import Floats, Pixels
+from .._core.types import Floats, Pixels
 from . import Labels
 
 Rgb: TypeAlias = tuple[int, int, int]

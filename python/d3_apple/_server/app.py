@@ -12,7 +12,7 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from .. import __version__
+from .._core import __version__
 from .errors import Refusal
 from .examples import examples_for
 from .guard import Guard

@@ -7,9 +7,9 @@ on, by first mention. Placeholders are often random, and must not move an answer
 import re
 from typing import Any
 
-from .._errors import MediaError, RequestError
-from .._limits import Limits, over_limit
-from .._requests.values import check_value
+from .._core.errors import MediaError, RequestError
+from .._core.limits import Limits, over_limit
+from .._core.values import check_value
 from .attachments import Attachments
 from .errors import quoted
 

@@ -7,7 +7,7 @@ import base64
 import re
 from typing import Any
 
-from .._errors import MediaError, RequestError
+from .._core.errors import MediaError, RequestError
 from .._media import Video
 from .._media.naming import naming
 

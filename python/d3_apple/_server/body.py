@@ -8,7 +8,7 @@ from typing import Protocol
 
 from starlette.requests import Request
 
-from .._limits import Limits, over_limit
+from .._core.limits import Limits, over_limit
 from .errors import Refusal, quoted
 
 if sys.version_info >= (3, 14):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from .._errors import D3Warning
+from .._core.errors import D3Warning
 
 _collected: ContextVar[list[str] | None] = ContextVar("cautions", default=None)
 

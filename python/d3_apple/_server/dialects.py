@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import MediaError, RequestError
-from .._limits import Limits
+from .._core.errors import MediaError, RequestError
+from .._core.limits import Limits
 from .assets import Assets
 from .attachments import Attachments, is_media_url, listed
 from .errors import quoted

@@ -7,8 +7,8 @@ from typing import Any
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from .._errors import LimitError, RequestError
-from .._limits import Limits, over_limit
+from .._core.errors import LimitError, RequestError
+from .._core.limits import Limits, over_limit
 from .errors import quoted
 
 # Parsed and checked, a value takes some 200 bytes, though it can be written in three.

@@ -6,8 +6,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from .._errors import LimitError, MediaError, RequestError
-from .._types import FailedAnswer
+from .._core.errors import LimitError, MediaError, RequestError
+from .._core.types import FailedAnswer
 
 _MOST_NAMED = 5
 _LONGEST_QUOTE = 60

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 
 import uvicorn
 
-from .._errors import D3Error
+from .._core.errors import D3Error
 from .._host.local import LocalModel
 from .app import make_app
 from .pipeline import Pipeline

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from .. import __version__
 from .._checkpoints.catalog import SAMPLE, find_release
-from .._errors import RequestError
+from .._core import __version__
+from .._core.answers import make_answer, probabilities_of
+from .._core.errors import RequestError
+from .._core.questions import parse_question
+from .._core.types import FailedAnswer, Response
 from .._host.local import LocalModel
 from .._host.prepare import Prepared
-from .._requests.answers import make_answer, probabilities_of
-from .._requests.questions import parse_question
 from .._sample import NOTICE
-from .._types import FailedAnswer, Response
 from .cautions import collecting_warnings
 from .dialects import read_ask
 from .envelope import open_envelope

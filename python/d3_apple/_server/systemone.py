@@ -11,7 +11,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from .._errors import D3Error
+from .._core.errors import D3Error
 from .body import read_body
 from .errors import Refusal
 from .metrics import Metrics

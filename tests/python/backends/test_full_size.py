@@ -6,9 +6,9 @@ import pytest
 import tokenizers
 
 import d3_apple
-from d3_apple._checkpoints.architectures import PUBLISHED
 from d3_apple._checkpoints.decision import ATTENTION_MODES
-from d3_apple._checkpoints.synthetic import write_random_checkpoint
+from d3_apple._tools.architectures import PUBLISHED
+from d3_apple._tools.synthetic import write_random_checkpoint
 from support.cases import REQUESTS, largest_gap, probabilities
 from support.editing import editing_json
 from support.oracle import Oracle

@@ -13,13 +13,15 @@ import pytest
 
 import d3_apple
 from d3_apple._backends.base import BackendOptions, Savings
-from d3_apple._backends.mlx import blas, cpu_kernels, device, layers, parameters, scan, thread
+from d3_apple._backends.mlx import device, layers, parameters, scan, thread
+from d3_apple._backends.mlx.cpu import blas
+from d3_apple._backends.mlx.cpu import kernels as cpu_kernels
 from d3_apple._backends.mlx.kernels import Kernels
-from d3_apple._checkpoints.architectures import TINY
 from d3_apple._checkpoints.decision import ATTENTION_MODES
-from d3_apple._checkpoints.synthetic import train_tokenizer, write_random_checkpoint
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
+from d3_apple._tools.architectures import TINY
+from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 from support.cases import CORPUS, QUESTIONS, REQUESTS, STATE, largest_gap, probabilities
 from support.editing import editing_tensors
 from support.oracle import Oracle

@@ -8,18 +8,18 @@ from PIL import Image
 import d3_apple
 from d3_apple._backends.base import BackendOptions, Savings
 from d3_apple._backends.mlx.parameters import Linear
-from d3_apple._bench import arithmetic, report, subject, workloads
-from d3_apple._bench.contender import Session
-from d3_apple._bench.results import STAGES, Contender, Run, summarise
-from d3_apple._bench.torch_backend import TorchBackend
 from d3_apple._checkpoints import hub
-from d3_apple._checkpoints.architectures import PUBLISHED, TINY
 from d3_apple._checkpoints.checkpoint import open_checkpoint
 from d3_apple._checkpoints.config import read_config
 from d3_apple._checkpoints.decision import ATTENTION_MODES
-from d3_apple._checkpoints.synthetic import train_tokenizer, write_random_checkpoint
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
+from d3_apple._tools.architectures import PUBLISHED, TINY
+from d3_apple._tools.bench import arithmetic, report, under_test, workloads
+from d3_apple._tools.bench.results import STAGES, Contender, Run, summarise
+from d3_apple._tools.bench.torch_backend import TorchBackend
+from d3_apple._tools.bench.variant import Session
+from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 from support.cases import QUESTIONS, REQUESTS, STATE, largest_gap, probabilities
 
 
@@ -150,7 +150,7 @@ def test_random_weights_stand_in_for_a_failed_download_and_say_so(tmp_path, monk
     monkeypatch.setattr(hub, "locate", fail)
     monkeypatch.setitem(PUBLISHED, "d3-edge", TINY)
     said = []
-    found = subject.find("d3-edge", None, False, None, tmp_path, said.append)
+    found = under_test.find("d3-edge", None, False, None, tmp_path, said.append)
     assert said[0].startswith("no network; using random weights")
     assert found.title.startswith("random weights of d3-edge's size")
     assert d3_apple.load(found.folder).name == "d3-edge"

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from d3_apple._compare import layers
-from d3_apple._compare.builtin import builtin_cases
-from d3_apple._compare.cases import Case
-from d3_apple._compare.comparison import Comparison
-from d3_apple._compare.differences import Differences
-from d3_apple._compare.outcomes import Outcome, Prompt, Source
-from d3_apple._compare.report import report
 from d3_apple._sample import QUESTIONS
+from d3_apple._tools.compare import layers
+from d3_apple._tools.compare.builtin import builtin_cases
+from d3_apple._tools.compare.cases import Case
+from d3_apple._tools.compare.comparison import Comparison
+from d3_apple._tools.compare.differences import Differences
+from d3_apple._tools.compare.outcomes import Outcome, Prompt, Source
+from d3_apple._tools.compare.report import report
 
 SOURCE = Source("m", "mlx")
 

@@ -5,9 +5,9 @@ import platform
 import pytest
 
 from d3_apple._checkpoints.checkpoint import open_checkpoint
-from d3_apple._compare import comparison
-from d3_apple._compare.sides import Side
 from d3_apple._media import MediaOptions
+from d3_apple._tools.compare import comparison
+from d3_apple._tools.compare.targets import Side
 from d3_convert.mlx_bundle import write_bundle
 from support.serving import serving
 

@@ -12,10 +12,10 @@ from d3_apple._backends.coreml.feeds import text_inputs
 from d3_apple._backends.coreml.sim.interpreter import Interpreter
 from d3_apple._backends.coreml.sim.package import Package
 from d3_apple._backends.coreml.tools import import_coremltools
-from d3_apple._checkpoints.architectures import TINY
+from d3_apple._backends.positions import text_positions
 from d3_apple._checkpoints.coreml_bundle import open_bundle
-from d3_apple._checkpoints.synthetic import train_tokenizer, write_random_checkpoint
-from d3_apple._prompts.builder import text_positions
+from d3_apple._tools.architectures import TINY
+from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 from d3_convert.coreml.rounding import quantize
 from support.cases import CORPUS, QUESTIONS, REQUESTS, largest_gap, noise, probabilities
 from support.oracle import oracle_for

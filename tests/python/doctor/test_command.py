@@ -7,8 +7,8 @@ import pytest
 
 from d3_apple import BackendError, D3Warning
 from d3_apple._checkpoints import hub
-from d3_apple._doctor import examination, facts
-from d3_apple._doctor.checks import Check, Failure, Skip
+from d3_apple._tools.doctor import examination, facts
+from d3_apple._tools.doctor.checks import Check, Failure, Skip
 
 
 def raising(error):

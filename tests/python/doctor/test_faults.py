@@ -7,10 +7,11 @@ import mlx.core as mx
 import pytest
 
 from d3_apple._backends.base import BackendOptions
-from d3_apple._backends.mlx import blas, kernels, parameters, text
-from d3_apple._doctor import basics, mlx_paths, subjects
-from d3_apple._doctor.checks import Failure
+from d3_apple._backends.mlx import kernels, parameters, text
+from d3_apple._backends.mlx.cpu import blas
 from d3_apple._media import clips, visuals
+from d3_apple._tools.doctor import basics, mlx_paths, under_test
+from d3_apple._tools.doctor.checks import Failure
 
 
 def run(checks, name):
@@ -23,14 +24,14 @@ def basic(name):
 
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
-    subject = subjects.real_heads_subject(tmp_path_factory.mktemp("doctor"))
+    subject = under_test.real_heads_subject(tmp_path_factory.mktemp("doctor"))
     subject.set_reference()
     return subject
 
 
 @pytest.fixture(scope="module")
 def narrow(tmp_path_factory):
-    subject = subjects.tiny_subject(tmp_path_factory.mktemp("doctor"))
+    subject = under_test.tiny_subject(tmp_path_factory.mktemp("doctor"))
     subject.set_reference()
     return subject
 
@@ -52,7 +53,7 @@ def test_a_wrong_fused_scan_fails_even_if_it_falls_back(wide, monkeypatch, fault
 
 
 def test_a_fault_that_hides_in_the_16_bit_tolerance_shows_in_the_layers(narrow, monkeypatch):
-    monkeypatch.setattr(subjects, "SAME_IN_16_BITS", 1.0)
+    monkeypatch.setattr(under_test, "SAME_IN_16_BITS", 1.0)
     monkeypatch.setattr(kernels.Kernels, "attend", lambda self, q, *rest: 0 * q)
     with pytest.raises(Failure, match="from layer 1 on"):
         narrow.try_path(BackendOptions(dtype="bfloat16"))
@@ -131,7 +132,7 @@ def test_the_reference_leaves_the_gpu_and_returns_to_it(monkeypatch):
     gpu, chosen = mx.Device(mx.gpu), []
     monkeypatch.setattr(mx, "default_device", lambda: gpu)
     monkeypatch.setattr(mx, "set_default_device", lambda device: chosen.append(device.type))
-    with pytest.raises(ZeroDivisionError), subjects._cpu():
+    with pytest.raises(ZeroDivisionError), under_test._cpu():
         assert set(chosen) == {mx.cpu}
         raise ZeroDivisionError
     assert chosen[-1] == mx.gpu
@@ -140,7 +141,7 @@ def test_the_reference_leaves_the_gpu_and_returns_to_it(monkeypatch):
 def test_without_mlx_one_line_fails_and_the_rest_are_skipped(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "mlx.core", None)
     assert (basic("MLX").status, basic("sample model's answers").status) == ("fail", "skip")
-    checks = mlx_paths.tiny_checks(subjects.tiny_subject(tmp_path), tmp_path)
+    checks = mlx_paths.tiny_checks(under_test.tiny_subject(tmp_path), tmp_path)
     assert {check.run().status for check in checks} == {"skip"}
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from d3_apple._evaluation.clips import Clip, Period
-from d3_apple._evaluation.problems import Origin
-from d3_apple._evaluation.recording import Recording
-from d3_apple._evaluation.tuning import summarise_clips
-from d3_apple._streams.rules import Rule
+from d3_apple._tools.evaluation.clips import Clip, Period
+from d3_apple._tools.evaluation.problems import Origin
+from d3_apple._tools.evaluation.recording import Recording
+from d3_apple._tools.evaluation.tuning import summarise_clips
+from d3_apple._watch.rules import Rule
 
 
 def recording(digits, *spans, finished=True):

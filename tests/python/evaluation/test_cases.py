@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from d3_apple import BackendError
-from d3_apple._evaluation import decisions
+from d3_apple._tools.evaluation import decisions
 
 TEAM = {"type": "choice", "criteria": {"billing": None, "shipping": None}}
 QUESTIONS = {"team": TEAM, "late": {"type": "noul"}}

@@ -4,8 +4,8 @@ import pytest
 
 from d3_apple import RequestError
 from d3_apple._cli.options import ModelFlags
-from d3_apple._evaluation.clips import read_clip
-from d3_apple._requests.rows import Row
+from d3_apple._tools.evaluation.clips import read_clip
+from d3_apple._tools.tables.rows import Row
 from support.media import write_clip
 from support.watching import BLUE, RED, RedModel, solid
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from d3_apple._evaluation.cases import read_case
-from d3_apple._evaluation.clips import read_clip
 from d3_apple._media import MediaOptions
-from d3_apple._requests.rows import Row
+from d3_apple._tools.evaluation.cases import read_case
+from d3_apple._tools.evaluation.clips import read_clip
+from d3_apple._tools.tables.rows import Row
 
 pytestmark = pytest.mark.filterwarnings("ignore::d3_apple.D3Warning")
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from d3_apple import _sample
 from d3_apple._cli import eval_run
-from d3_apple._evaluation.report.exhibits import trace
+from d3_apple._tools.evaluation.report.exhibits import trace
 
 MARKUP = '"><script>alert(1)</script><img src=x>{{ 7 * 7 }}&amp;'
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from d3_apple import LimitError, Limits, RequestError
-from d3_apple._prompts.wording import OwnWording
-from d3_apple._requests.answers import make_answer
-from d3_apple._requests.questions import parse_question
+from d3_apple._core.answers import make_answer
+from d3_apple._core.questions import parse_question
+from d3_apple._host.prompts.template import OwnWording
 from support import golden
 
 FINE = {"type": "noul", "instructions": "Was it late?"}

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from transformers import Qwen2Tokenizer
 
 from d3_apple import Limits
-from d3_apple._checkpoints.synthetic import CODES
+from d3_apple._core.questions import parse_question
+from d3_apple._host.prompts.builder import PromptBuilder
+from d3_apple._host.prompts.template import OwnWording
+from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import FramePair, Visual
-from d3_apple._prompts.builder import PromptBuilder
-from d3_apple._prompts.tokenizer import Tokenizer
-from d3_apple._prompts.wording import OwnWording
-from d3_apple._requests.questions import parse_question
+from d3_apple._tools.synthetic import CODES
 from support import golden, oracle, vocabulary
 from support.cases import noise
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from d3_apple._errors import MediaError
+from d3_apple._core.errors import MediaError
 from d3_apple._media import Video
 from d3_apple._media.geometry import frame_size
 from d3_apple._media.pixels import resize, to_rgb

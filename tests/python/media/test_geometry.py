@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from d3_apple._errors import MediaError, RequestError
+from d3_apple._core.errors import MediaError, RequestError
 from d3_apple._media import MediaOptions
 from d3_apple._media.geometry import count_tokens, frame_size, picture_size
 from d3_apple._media.pixels import resize

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from d3_apple._errors import D3Warning, MediaError
+from d3_apple._core.errors import D3Warning, MediaError
 from d3_apple._media.pixels import to_rgb
 from support.media import (
     MEDIA,

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from d3_apple._errors import LimitError, MediaError, RequestError
-from d3_apple._limits import Limits
+from d3_apple._core.errors import LimitError, MediaError, RequestError
+from d3_apple._core.limits import Limits
 from d3_apple._media import MediaOptions, plan_media
 from support.media import MEDIA, encoded, noise, quarters, read_picture, read_video
 

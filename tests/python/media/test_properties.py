@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from d3_apple._errors import D3Error
+from d3_apple._core.errors import D3Error
 from d3_apple._media import MediaOptions, Video, plan_media
 from support.media import MEDIA, encoded, frames_of, noise, quarters
 

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from d3_apple._errors import LimitError, MediaError
-from d3_apple._limits import Limits
+from d3_apple._core.errors import LimitError, MediaError
+from d3_apple._core.limits import Limits
 from d3_apple._media import capture, download
 from support.media import MEDIA, read_picture, read_video
 

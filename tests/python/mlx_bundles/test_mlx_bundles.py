@@ -9,10 +9,10 @@ import pytest
 import d3_apple
 from d3_apple import CheckpointError, D3Error
 from d3_apple._backends.mlx.parameters import QuantizedLinear
-from d3_apple._checkpoints.architectures import TINY
 from d3_apple._checkpoints.checkpoint import open_checkpoint
 from d3_apple._checkpoints.shapes import EMBEDDINGS, is_offset_norm
-from d3_apple._checkpoints.synthetic import write_random_checkpoint
+from d3_apple._tools.architectures import TINY
+from d3_apple._tools.synthetic import write_random_checkpoint
 from d3_convert.mlx_bundle import write_bundle
 from support.cases import REQUESTS, largest_gap, probabilities
 from support.editing import editing_json, editing_tensors

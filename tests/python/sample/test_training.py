@@ -3,10 +3,9 @@ import torch
 from safetensors.torch import load_file
 
 import d3_apple
-from d3_apple._backends.positions import text_angles
+from d3_apple._backends.positions import text_angles, text_positions
 from d3_apple._checkpoints.catalog import SAMPLE_FOLDER
 from d3_apple._checkpoints.config import read_config
-from d3_apple._prompts.builder import text_positions
 from d3_apple._sample import MEDIA_QUESTIONS, scenes
 
 

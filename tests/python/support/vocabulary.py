@@ -8,7 +8,7 @@ import json
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
-from d3_apple._files import replacing
+from d3_apple._core.files import replacing
 
 # The pattern in the published file, which the reference runtime replaces.
 FILE_PATTERN = (

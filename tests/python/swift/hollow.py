@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from d3_apple._checkpoints.synthetic import CODES
+from d3_apple._tools.synthetic import CODES
 
 
 def write_hollow_bundle(folder, tokenizer, *, hidden, tower, text_buckets, vision_buckets):

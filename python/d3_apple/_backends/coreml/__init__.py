@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..._checkpoints.checkpoint import HostParts
 from ..._checkpoints.coreml_bundle import open_bundle
-from ..._errors import BackendError
+from ..._core.errors import BackendError
 from ..base import BackendOptions
 from .backend import CoreMLBackend
 from .runtime import Runtime

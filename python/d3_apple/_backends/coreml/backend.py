@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from ..._checkpoints.coreml_bundle import REMAKE, Bundle, GraphKind, graph_name
-from ..._errors import BackendError
+from ..._core.errors import BackendError
+from ..._core.types import Floats, Ints
 from ..._media.visuals import MERGE, PATCH, FramePair
-from ..._prompts.builder import text_positions
-from ..._types import Floats, Ints
 from ..base import Backend, Hidden, Prompts
+from ..positions import text_positions
 from .feeds import Patches, pack, repeated_patches, text_inputs, vision_inputs
 from .runtime import Runtime, Tensors
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..._checkpoints.coreml_bundle import COMPILED
-from ..._files import cache_folder
+from ..._core.files import cache_folder
 
 
 def compiled_once(graph: Path, compile_model: Callable[[str, str], object]) -> Path:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._checkpoints.config import Rope
 from ..._checkpoints.coreml_bundle import Tower
+from ..._core.types import Floats, Ints
 from ..._media.visuals import PATCH_VALUES
-from ..._types import Floats, Ints
 from ..positions import patch_angles, patch_embeddings, text_angles
 
 # Added to a score to hide it. Infinity would make NaNs, and a larger number overflow, in float16.

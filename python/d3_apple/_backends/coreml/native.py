@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._types import Floats
+from ..._core.types import Floats
 from .compiled import compiled_once
 from .runtime import Tensors
 from .tools import import_coremltools

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
-from ..._types import Floats
+from ..._core.types import Floats
 
 Tensors: TypeAlias = Mapping[str, Floats]
 

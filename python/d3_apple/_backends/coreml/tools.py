@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..._errors import BackendError
+from ..._core.errors import BackendError
 
 # coremltools imports each of these that is installed, which takes seconds, to convert from it.
 _FRAMEWORKS = ("torch", "torchvision", "tensorflow", "transformers", "sklearn", "xgboost")

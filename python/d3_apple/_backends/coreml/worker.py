@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..._checkpoints.coreml_bundle import graph_path
-from ..._errors import BackendError
+from ..._core.errors import BackendError
 from .runtime import Tensors
 
 _LOG_TAIL = 4096

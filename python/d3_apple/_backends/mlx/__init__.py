@@ -1,9 +1,9 @@
 """The two back ends that run on MLX: our own forward pass, and mlx-vlm's modules."""
 
 from ..._checkpoints.checkpoint import Checkpoint
-from ..._errors import BackendError
+from ..._core.errors import BackendError
 from ..base import Backend, BackendOptions
-from . import blas
+from .cpu import blas
 
 blas.load_before_mlx()
 

@@ -11,13 +11,14 @@ import mlx.core as mx
 
 from ..._checkpoints.checkpoint import Checkpoint
 from ..._checkpoints.shapes import EMBEDDINGS
-from ..._errors import BackendError
+from ..._core.errors import BackendError
+from ..._core.types import Floats
 from ..._media.visuals import FramePair
-from ..._types import Floats
 from ..base import Backend, BackendOptions, Hidden, Prompts
 from ..memory import require_fits
-from . import blas, device
-from .cpu_kernels import on_numpy
+from . import device
+from .cpu import blas
+from .cpu.kernels import on_numpy
 from .kernels import Kernels
 from .parameters import Parameters
 from .scan import choose_scan

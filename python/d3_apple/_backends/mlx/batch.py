@@ -8,7 +8,7 @@ import mlx.core as mx
 import numpy as np
 
 from ..._checkpoints.decision import AttentionMode
-from ..._types import Ints
+from ..._core.types import Ints
 from ..base import visible
 from .device import from_numpy
 from .parameters import Projection

@@ -7,10 +7,10 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import BackendError, D3Warning
-from ..._types import Floats
+from ..._core.errors import BackendError, D3Warning
+from ..._core.types import Floats
 from .. import memory
-from . import blas
+from .cpu import blas
 
 DTYPES = {"bfloat16": mx.bfloat16, "float16": mx.float16, "float32": mx.float32}
 # Freed buffers are kept for reuse by size, so varied prompts would grow the cache without end.

@@ -12,7 +12,7 @@ import mlx.core as mx
 import numpy as np
 
 from ..._checkpoints.config import LayerType, TextConfig
-from ..._types import Ints
+from ..._core.types import Ints
 from .batch import Batch
 from .kernels import Kernels
 from .parameters import Parameters

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 import mlx.core as mx
 
 from ..._checkpoints.weights import Weights
-from ..._types import Ints
+from ..._core.types import Ints
 from .device import from_numpy
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from ..._types import Floats, Ints
+from ..._core.types import Floats, Ints
 
 
 class Rotation(NamedTuple):

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import mlx.core as mx
 
 from ..._checkpoints.config import TextConfig
-from ..._errors import BackendError, D3Warning
+from ..._core.errors import BackendError, D3Warning
 from .device import on_metal
 
 Scanned: TypeAlias = tuple[mx.array, mx.array]

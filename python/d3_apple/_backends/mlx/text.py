@@ -15,7 +15,7 @@ import numpy as np
 from ..._checkpoints.config import TextConfig
 from ..._checkpoints.decision import AttentionMode
 from ..._checkpoints.shapes import EMBEDDINGS
-from ..._types import Floats, Ints
+from ..._core.types import Floats, Ints
 from ..base import Hidden, Prompts, Savings, fork_layer
 from ..positions import text_angles
 from .batch import Batch, Context

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import mlx.core as mx
 
-from ..._errors import BackendError
+from ..._core.errors import BackendError
 
 T = TypeVar("T")
 

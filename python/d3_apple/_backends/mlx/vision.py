@@ -9,8 +9,8 @@ import numpy as np
 
 from ..._checkpoints.config import VisionConfig
 from ..._checkpoints.shapes import POSITION_TABLE
+from ..._core.types import Floats
 from ..._media.visuals import MERGE, FramePair
-from ..._types import Floats
 from ..positions import patch_angles, patch_embeddings
 from .device import to_numpy
 from .kernels import Kernels

@@ -17,8 +17,8 @@ from mlx_vlm.models.qwen3_5.language import Qwen3_5DecoderLayer
 from ..._checkpoints.checkpoint import Checkpoint
 from ..._checkpoints.shapes import EMBEDDINGS, is_offset_norm
 from ..._checkpoints.weights import Weights
+from ..._core.types import Floats
 from ..._media.visuals import MERGE, FramePair
-from ..._types import Floats
 from ..base import BackendOptions, Hidden, Prompts
 from ..padded import padded_batches
 from .device import from_numpy, to_numpy

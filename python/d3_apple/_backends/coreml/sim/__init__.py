@@ -7,8 +7,8 @@ precision. It knows nothing of Apple's compiler, kernels or speed.
 from pathlib import Path
 
 from ...._checkpoints.coreml_bundle import PACKAGE
-from ...._errors import BackendError
-from ...._types import Floats
+from ...._core.errors import BackendError
+from ...._core.types import Floats
 from ..runtime import Tensors
 from .interpreter import Interpreter
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._errors import BackendError
-from ...._types import Floats
+from ...._core.errors import BackendError
+from ...._core.types import Floats
 from ..runtime import Tensors
 from .ops import FLOAT16_MAX, FLOAT16_SMALLEST_NORMAL, HARSH_OPS, MOVES, OPS, round_to_float16
 from .package import Declared, Op, Package

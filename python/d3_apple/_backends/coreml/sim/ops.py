@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._types import Floats
+from ...._core.types import Floats
 
 FLOAT16_MAX = 65504.0
 FLOAT16_SMALLEST_NORMAL = 2.0**-14

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ...._checkpoints.coreml_bundle import REMAKE
 from ...._checkpoints.documents import require_file
-from ...._errors import BackendError, CheckpointError
+from ...._core.errors import BackendError, CheckpointError
 from ..tools import require_coremltools
 
 _DTYPES = {

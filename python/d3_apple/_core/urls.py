@@ -1,0 +1,39 @@
+"""Addresses and their secrets: what a URL is, how to name one safely, and the bearer key."""
+
+import os
+import re
+from typing import TypeGuard
+
+from .errors import D3Error
+
+KEY_VARIABLE = "DECISION_API_KEY"
+URL = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE | re.DOTALL)
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]+)?(?=[/?#]|$)", re.IGNORECASE)
+
+
+def find_key(given: str | None) -> str | None:
+    """The key that was given, or else the environment's. No message ever quotes it."""
+    if given is None and not (given := os.environ.get(KEY_VARIABLE)):
+        return None
+    # An empty key is most likely an unset shell variable, and must not switch the check off.
+    if not isinstance(given, str) or not re.fullmatch(r"[!-~]+", given.strip()):
+        raise D3Error(
+            "the API key must be printable ASCII without spaces, and not empty; "
+            f"check --api-key, api_key= or {KEY_VARIABLE}"
+        )
+    return given.strip()
+
+
+def is_url(model: object) -> TypeGuard[str]:
+    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
+
+
+def site_of(url: str) -> str:
+    """A URL's scheme, host and port. Cameras also put passwords in the path and the query."""
+    parts = URL.fullmatch(url.strip())
+    if parts is None:
+        return "the URL"
+    credentials, _, address = parts[2].rpartition("@")
+    # With one of these before the "@", either side of it could be the secret.
+    host = None if re.search(r"[/?#]", credentials) else _HOST.match(address)
+    return f"{parts[1].lower()}://{host[0] if host else '...'}"

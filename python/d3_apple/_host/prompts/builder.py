@@ -1,0 +1,136 @@
+"""Token ids for the parts of a prompt: the opening, the media, the state and a question.
+
+Each part ends where the tokenizer would split the whole prompt anyway, so the parts are
+tokenised apart, and those before the question only once for a request.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from ..._backends.positions import text_positions
+from ..._core.questions import Question
+from ..._core.types import Ints
+from ..._media.visuals import Visual
+from .template import AFTER_STATE, SYSTEM, Wording
+from .tokenizer import Tokenizer
+
+_OPENING = f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n"
+_CLOSING = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+_TEMPLATE_CONTROLS = ("<|im_start|>", "<|im_end|>", "<think>", "</think>")
+_REMEMBERED_QUESTIONS = 256
+_LONGEST_REMEMBERED = 4096
+
+
+@dataclass(frozen=True)
+class Text:
+    """A tokenised state. Its last `overhang` tokens reach into the blank line after it."""
+
+    ids: Sequence[int]
+    overhang: int
+    prompt_tokens: int  # with the opening
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """What precedes the question in every prompt of a request."""
+
+    ids: Ints
+    positions: Ints  # [tokens, 3]: time, row and column
+    media_slots: Ints  # where the vision features go, in order
+    state_length: int  # the leading tokens that `prefix_bidir` attention keeps to themselves
+
+
+class PromptBuilder:
+    def __init__(self, tokenizer: Tokenizer, wording: Wording, *, like_upstream: bool) -> None:
+        self._tokenizer = tokenizer
+        self._wording = wording
+        self._like_upstream = like_upstream
+        for name in _TEMPLATE_CONTROLS:
+            tokenizer.control(name)
+        self._opening = tokenizer.encode(_OPENING, controls=True)
+        self._closing = tokenizer.encode(_CLOSING, controls=True)
+        self._start, self._end, self._image_pad, self._video_pad = (
+            tokenizer.control(f"<|{name}|>")
+            for name in ("vision_start", "vision_end", "image_pad", "video_pad")
+        )
+        self._remembered_ending = lru_cache(_REMEMBERED_QUESTIONS)(self._encode_ending)
+
+    @property
+    def opening_length(self) -> int:
+        return len(self._opening)
+
+    def state(self, state: object, most: int) -> Text | None:
+        """The state's tokens, or None if there are far more than `most`."""
+        text = self._wording.state_block(state) + AFTER_STATE
+        ids = self._tokenizer.encode_within(text, most, controls=self._like_upstream)
+        if ids is None:
+            return None
+        overhang, remaining = 0, len(AFTER_STATE)
+        while remaining > 0:
+            overhang += 1
+            remaining -= self._tokenizer.byte_length(ids[-overhang])
+        return Text(ids, overhang, len(self._opening) + len(ids))
+
+    def ending(self, question: Question, most: int) -> Ints | None:
+        """The tokens from the question to the prompt's end, or None if far more than `most`."""
+        block = self._wording.question_block(question)
+        short = len(block) <= _LONGEST_REMEMBERED
+        return (self._remembered_ending if short else self._encode_ending)(block, most)
+
+    def beginning(self, state: Text, visuals: Sequence[Visual]) -> Beginning:
+        walk = _Walk()
+        walk.text(self._opening)
+        for visual in visuals:
+            walk.text([self._start])
+            if visual.times is None:
+                walk.grid(self._image_pad, *visual.pairs[0].grid)
+            else:
+                for pair, time in zip(visual.pairs, visual.times, strict=True):
+                    walk.text([*self._tokenizer.encode(f"<{time:.1f} seconds>"), self._start])
+                    walk.grid(self._video_pad, *pair.grid)
+                    walk.text([self._end])
+            walk.text([self._end])
+        walk.text(state.ids)
+        return Beginning(
+            ids=np.array(walk.ids, np.int32),
+            positions=np.concatenate(walk.positions, dtype=np.int32),
+            media_slots=np.array(walk.media_slots, np.int32),
+            state_length=len(walk.ids) - state.overhang,
+        )
+
+    def holds_placeholder(self, state: Text, ending: Ints) -> bool:
+        """Whether typed text became a media placeholder, which only `like_upstream` allows."""
+        pads = (self._image_pad, self._video_pad)
+        return self._like_upstream and any(pad in state.ids or pad in ending for pad in pads)
+
+    def clear_cache(self) -> None:
+        self._remembered_ending.cache_clear()
+
+    def _encode_ending(self, block: str, most: int) -> Ints | None:
+        ids = self._tokenizer.encode_within(block, most, controls=self._like_upstream)
+        return None if ids is None else np.array(ids + self._closing, np.int32)
+
+
+class _Walk:
+    """Lays tokens down in order, giving each its three-axis position."""
+
+    def __init__(self) -> None:
+        self.ids: list[int] = []
+        self.positions: list[Ints] = []
+        self.media_slots: list[int] = []
+        self._next = 0
+
+    def text(self, ids: Sequence[int]) -> None:
+        self.ids += ids
+        self.positions.append(text_positions(self._next, len(ids)))
+        self._next += len(ids)
+
+    def grid(self, placeholder: int, rows: int, columns: int) -> None:
+        self.media_slots += range(len(self.ids), len(self.ids) + rows * columns)
+        self.ids += [placeholder] * (rows * columns)
+        offsets = np.indices((1, rows, columns), np.int32).reshape(3, -1).T
+        self.positions.append(offsets + np.int32(self._next))
+        self._next += max(rows, columns)

@@ -1,0 +1,79 @@
+"""Prompts worded by a checkpoint's own `d3_format.py` and `d3_runtime.py`. This runs its code."""
+
+import sys
+import threading
+import types
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..._core.errors import CheckpointError, RequestError
+from ..._core.questions import Question
+from .template import AFTER_STATE
+
+_MODULES = ("d3_format", "d3_runtime")
+CODE_FILES = tuple(f"{name}.py" for name in _MODULES)
+_PROBE = {"type": "noul", "instructions": "?"}
+_QUESTION_HEADING = "Question:\n"
+_importing = threading.Lock()
+
+
+def has_prompt_code(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in CODE_FILES)
+
+
+def import_snapshot(folder: Path) -> dict[str, types.ModuleType]:
+    """The snapshot's modules by name, kept out of `sys.modules` so that snapshots cannot mix."""
+    modules = {name: types.ModuleType(name) for name in _MODULES}
+    with _importing:
+        displaced = {name: sys.modules[name] for name in _MODULES if name in sys.modules}
+        sys.modules.update(modules)
+        try:
+            for name, module in modules.items():
+                path = folder / f"{name}.py"
+                # The runtime tries relative imports first, which warn if the package is unknown.
+                module.__file__, module.__package__ = str(path), ""
+                exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+        except Exception as error:
+            raise CheckpointError(f"{path} failed to import: {error!r}") from error
+        finally:
+            for name in _MODULES:
+                sys.modules.pop(name, None)
+            sys.modules.update(displaced)
+    return modules
+
+
+class SnapshotWording:
+    """Cuts the snapshot's whole user turn into the two blocks, by rendering each with a probe."""
+
+    def __init__(self, folder: Path, codes: Sequence[str]) -> None:
+        self._modules = import_snapshot(folder)
+        self._codes = list(codes)
+        self._unusable = f"the prompt code in {folder} is of a kind this release cannot use"
+        try:
+            probe = self._user_turn(None, _PROBE)
+        except Exception as error:
+            raise CheckpointError(f"{self._unusable}: {error!r}") from error
+        state, heading, question = probe.partition(AFTER_STATE + _QUESTION_HEADING)
+        if not heading:
+            raise CheckpointError(f"{self._unusable}: no question follows the state")
+        self._probe_state, self._probe_question = state + AFTER_STATE, heading + question
+
+    def state_block(self, state: object) -> str:
+        turn = self._user_turn(state, _PROBE)
+        if not turn.endswith(self._probe_question):
+            raise CheckpointError(f"{self._unusable}: the state changes the question's wording")
+        return turn.removesuffix(self._probe_question)
+
+    def question_block(self, question: Question) -> str:
+        turn = self._user_turn(None, question.given)
+        if not turn.startswith(self._probe_state + _QUESTION_HEADING):
+            raise CheckpointError(f"{self._unusable}: the question changes the state's wording")
+        return turn.removeprefix(self._probe_state)
+
+    def _user_turn(self, state: object, question: Mapping[str, Any]) -> str:
+        try:
+            rendered = self._modules["d3_runtime"].normalize_question(question).rendered
+            return str(self._modules["d3_format"].user_prompt(state, rendered, self._codes))
+        except (TypeError, ValueError) as error:
+            raise RequestError(str(error)) from error

@@ -1,1 +1,0 @@
-"""What a caller asks: checked questions, and the files that hold them."""

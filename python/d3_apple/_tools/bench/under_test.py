@@ -1,0 +1,101 @@
+"""The model to measure: the one that was named, or random weights of its size."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._backends.coreml import COREML_BACKENDS
+from ..._backends.memory import require_download_fits
+from ..._checkpoints import hub
+from ..._checkpoints.catalog import Release, find_release
+from ..._checkpoints.checkpoint import open_checkpoint
+from ..._checkpoints.coreml_bundle import is_bundle
+from ..._checkpoints.decision import ATTENTION_MODES
+from ..._core.errors import BackendError, CheckpointError
+from ..._core.urls import is_url
+from ..architectures import PUBLISHED
+from ..synthetic import train_tokenizer, write_random_checkpoint
+from .workloads import CORPUS
+
+
+@dataclass(frozen=True)
+class Subject:
+    title: str
+    folder: Path
+
+
+def find(
+    model: str,
+    revision: str | None,
+    random_weights: bool,
+    mode: str | None,
+    scratch: Path,
+    report: Callable[[str], None],
+) -> Subject:
+    if is_url(model):
+        raise CheckpointError(
+            "d3 bench times a model in this machine's memory; give one, not a URL"
+        )
+    release = find_release(model)
+    if release:
+        require_download_fits(release, None)
+    if random_weights:
+        if release is None:
+            raise CheckpointError(f"random weights come in these sizes: {', '.join(PUBLISHED)}")
+        return _random(release, mode or ATTENTION_MODES[0], scratch, report)
+    if mode is not None:
+        raise CheckpointError("the attention mode belongs to the weights; add --random-weights")
+    try:
+        return Subject(model, hub.locate(model, revision))
+    except CheckpointError as error:
+        if release is None:
+            raise
+        report(f"{error}; using random weights of the same size, which cost the same")
+        return _random(release, ATTENTION_MODES[0], scratch, report)
+
+
+def for_backend(
+    subject: Subject, backend: str | None, scratch: Path, report: Callable[[str], None]
+) -> Path:
+    """The subject's folder, or a bundle converted from it if the back end needs one."""
+    if backend not in COREML_BACKENDS or is_bundle(subject.folder):
+        return subject.folder
+    from d3_convert.coreml import PRESETS, write_bundle
+
+    source = open_checkpoint(subject.folder)
+    return write_bundle(source, scratch / "bundle", PRESETS["default"], report)
+
+
+def default_backend(folder: Path, backend: str | None) -> str:
+    return backend or ("coreml" if is_bundle(folder) else "mlx")
+
+
+def checkpoint(subject: Subject) -> Path:
+    if is_bundle(subject.folder):
+        raise BackendError(
+            "baselines run a checkpoint; give that as the model, with --backend coreml"
+        )
+    return subject.folder
+
+
+def blas() -> dict[str, str]:
+    if sys.platform != "linux":
+        return {}
+    from ..._backends.mlx.cpu.blas import load_before_mlx
+
+    return {"BLAS": load_before_mlx().name}
+
+
+def _random(release: Release, mode: str, scratch: Path, report: Callable[[str], None]) -> Subject:
+    if mode not in ATTENTION_MODES:
+        raise CheckpointError(
+            f"no attention mode {mode!r}; choose from {', '.join(ATTENTION_MODES)}"
+        )
+    report(f"writing {2 * release.parameters / 1e9:.1f} GB of random weights to {scratch}")
+    config, tokenizer = PUBLISHED[release.name].config(), train_tokenizer(CORPUS)
+    try:
+        folder = write_random_checkpoint(scratch / release.name, config, mode, tokenizer=tokenizer)
+    except OSError as error:
+        raise CheckpointError(f"cannot write to {scratch}: {error.strerror}; set TMPDIR") from None
+    return Subject(f"random weights of {release.name}'s size, {mode}", folder)

@@ -1,0 +1,70 @@
+"""Our own models as sides: in this process, or on a server."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._backends.coreml.backend import CoreMLBackend
+from ..._checkpoints.checkpoint import CONFIG
+from ..._checkpoints.documents import reading_json
+from ..._core.errors import RequestError
+from ..._core.types import Floats
+from ..._host.local import LocalModel
+from ..._host.prompts.snapshot import has_prompt_code
+from ..._media.sources import short_name
+from ..._model import Model
+from .cases import Case
+from .outcomes import Answerer, Outcome, Prompt, Source
+from .wording import misworded
+
+_BUNDLE_PRECISIONS = {"fp32": "float32", "fp16": "float16"}
+
+
+class Local(Answerer):
+    """The model words its own prompts. `trusted` lets the code in `folder` check them."""
+
+    def __init__(self, model: LocalModel, folder: Path, *, trusted: bool = False) -> None:
+        self._model, self._folder, self._trusted = model, folder, trusted
+        pixels = model.options.media.max_pixels
+        self.source = Source(model.name, model.backend, _precision(model, folder), pixels)
+        self.gives_layers = model.engine.layer_count > 0
+
+    def answer(self, case: Case) -> Outcome:
+        try:
+            prepared = self._model.prepare(**case.arguments())
+        except RequestError as error:
+            return Outcome.refused(case, error)
+        prompts = {key: Prompt.of(prepared.token_ids(key)) for key in prepared.asked}
+        return Outcome.of(self._model.run(prepared), prompts)
+
+    def layers(self, case: Case, key: str) -> list[Floats]:
+        return list(self._model.hidden_states(**case.arguments(key))[key].values())
+
+    def misworded(self, cases: Sequence[Case]) -> list[str] | None:
+        if not (self._trusted and has_prompt_code(self._folder)):
+            return None
+        model = self._model
+        return misworded(
+            cases, self._folder, model.parts.decision.codes, model.options.media.limits
+        )
+
+
+class Served(Answerer):
+    def __init__(self, model: Model, url: str) -> None:
+        self._model, self.source = model, Source(model.name, short_name(url))
+
+    def answer(self, case: Case) -> Outcome:
+        try:
+            return Outcome.of(self._model.system_one(**case.arguments()))
+        except RequestError as error:
+            return Outcome.refused(case, error)
+
+
+def _precision(model: LocalModel, folder: Path) -> str:
+    """Plain "float32" only when neither the weights nor the arithmetic were rounded."""
+    engine = model.engine
+    if isinstance(engine, CoreMLBackend):
+        weights = engine.bundle.weights
+        return _BUNDLE_PRECISIONS.get(weights, f"{engine.dtype} with {weights} weights")
+    with reading_json(folder / CONFIG) as config:
+        bits = (config.get("quantization") or {}).get("bits")
+    return f"{engine.dtype} with {bits}-bit weights" if bits else engine.dtype

@@ -1,0 +1,100 @@
+"""A side's answers in a file, to stand in for it later or on another machine."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..._core.errors import D3Error
+from ..._core.files import replacing, writable_folder
+from .cases import Case
+from .outcomes import Answerer, Outcome, Prompt, Source
+
+FORMAT = "d3-apple-recording"
+FORMAT_VERSION = 1
+
+
+class Recording(Answerer):
+    """It holds each request's digest, and so answers only the very same requests."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, document = path, _document(path)
+        if document is None:
+            raise D3Error(
+                f"{path} is not a recording; make one with d3 compare MODEL --record FILE"
+            )
+        try:
+            if (version := document["format_version"]) > FORMAT_VERSION:
+                raise D3Error(f"{path} is in recording format {version}; upgrade d3-apple")
+            self.source = _source(document["source"])
+            self._outcomes = {row["sha256"]: _outcome(row) for row in document["requests"]}
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+            raise D3Error(f"{path} is damaged ({error!r}); record it again") from None
+
+    def answer(self, case: Case) -> Outcome:
+        outcome = self._outcomes.get(case.digest)
+        if outcome is None:
+            raise D3Error(
+                f"{self._path} was recorded from other requests, without {case.name!r}; give the "
+                "same --requests, or record it again"
+            )
+        if {*outcome.probabilities, *outcome.refusals} != set(case.questions):
+            raise D3Error(f"{self._path} is damaged (at {case.name!r}); record it again")
+        return outcome
+
+
+def recordable(path: Path) -> Path:
+    """`path`, once it is known to be writable. It may replace only a recording or an empty file."""
+    path = writable_folder(path.parent) / path.name
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or _document(path))):
+        raise D3Error(f"{path} exists and is not a recording; choose another --record")
+    return path
+
+
+def write_recording(
+    path: Path, source: Source, cases: Sequence[Case], outcomes: Sequence[Outcome]
+) -> None:
+    document = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "source": asdict(source),
+        "requests": [
+            {"name": case.name, "sha256": case.digest, **asdict(outcome)}
+            for case, outcome in zip(cases, outcomes, strict=True)
+        ],
+    }
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(document, indent=1) + "\n")
+
+
+def _document(path: Path) -> dict[str, Any] | None:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return None
+    return document if isinstance(document, dict) and document.get("format") == FORMAT else None
+
+
+def _source(given: Mapping[str, Any]) -> Source:
+    precision, pixels = given["precision"], given["max_pixels"]
+    return Source(
+        str(given["model"]),
+        str(given["backend"]),
+        None if precision is None else str(precision),
+        None if pixels is None else int(pixels),
+    )
+
+
+def _outcome(row: Mapping[str, Any]) -> Outcome:
+    for chances in row["probabilities"].values():
+        if not chances or not all(0 <= chance <= 1 for chance in chances.values()):
+            raise ValueError("a probability is not from 0 to 1")
+    return Outcome(
+        row["probabilities"],
+        {key: str(reason) for key, reason in row["refusals"].items()},
+        {
+            key: Prompt(int(prompt["tokens"]), prompt["sha256"] and str(prompt["sha256"]))
+            for key, prompt in row["prompts"].items()
+        },
+    )

@@ -1,0 +1,137 @@
+"""Clips with the spans of time in which each rule should be on, checked before any model loads."""
+
+import os
+import re
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..._core.errors import D3Warning, RequestError
+from ..._media.containers import plain_path
+from ..._media.naming import naming
+from ..._watch.rules import suggestion
+from ..._watch.sources.address import File, find_source
+from ..._watch.trigger import is_number
+from ..tables.rows import Row
+from .problems import Origin, Problem
+
+_FIELDS = ("video", "videos", "spans", "id", "tags")
+_CLOCK = re.compile(
+    r"""(?: (?:(\d{1,4}):)? (\d{1,6}): (?=[0-5]\d\b) )?  # hours and minutes, before 00 to 59
+        (\d{1,9} (?:\.\d+)?)""",
+    re.VERBOSE | re.ASCII,
+)
+_SHAPE = '"spans" must map rules to times, as {"door": [[12, 19.5]]}, with [] for never'
+
+
+class Period(NamedTuple):
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Clip:
+    """`file` is None if the row has a mistake. Its `spans` are still kept if they could be read."""
+
+    origin: Origin
+    file: File | None = None
+    spans: Mapping[str, list[Period]] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+
+
+def read_clip(row: Row, folder: Path, rules: Collection[str]) -> Clip:
+    origin = Origin.of(row)
+    spans: dict[str, list[Period]] = {}
+    try:
+        if row.error:
+            raise RequestError(row.error)
+        spans = _spans(row.fields, rules)
+        file = _file(row.fields, folder)
+        _check_length(file, spans)
+    except RequestError as error:
+        return Clip(origin, None, spans, (Problem(origin, "unreadable", str(error), tuple(spans)),))
+    for name in row.fields:
+        if name not in _FIELDS:
+            warnings.warn(f"the field {name!r} is ignored", D3Warning, stacklevel=1)
+    for name in rules:
+        if name not in spans:
+            message = f"rule {name!r} is not scored on clips that leave it out; [] means never"
+            warnings.warn(message, D3Warning, stacklevel=1)
+    return Clip(origin, file, spans)
+
+
+def _file(fields: Mapping[str, Any], folder: Path) -> File:
+    match fields.get("video") or fields.get("videos"):
+        case str(path) | [str(path)] if "://" not in path and not path.startswith("data:"):
+            # An absolute path is never taken for a camera or a stream.
+            file = find_source(folder.absolute() / os.path.expanduser(path))  # noqa: PTH111
+            assert isinstance(file, File)
+            return file
+    raise RequestError('"video" must be the path of one video file')
+
+
+def _check_length(file: File, spans: Mapping[str, list[Period]]) -> None:
+    """Catches times that were written as frames or milliseconds."""
+    from ..._media.capture import open_packets  # OpenCV loads only once there is a clip.
+
+    with naming(file.name), plain_path(file.path) as path, open_packets(path) as packets:
+        frame, stamps = 1 / packets.header.rate, list(packets.stamps())
+    seconds = max(max(stamps, default=0) - min(stamps, default=0), (len(stamps) - 1) * frame)
+    for name, periods in spans.items():
+        if periods and periods[-1].start > seconds + frame:
+            raise RequestError(
+                f"rule {name!r}: a span starts at {periods[-1].start:g} s, but {file.name} lasts "
+                f"{seconds + frame:.1f} s; give times in seconds from its beginning"
+            )
+
+
+def _spans(fields: Mapping[str, Any], rules: Collection[str]) -> dict[str, list[Period]]:
+    given = fields.get("spans")
+    if given is None and "questions" in fields:
+        raise RequestError("this is a case with questions, not a clip; leave out --rules")
+    if isinstance(given, list) and len(rules) == 1:
+        given = dict.fromkeys(rules, given)
+    if not isinstance(given, dict) or all(periods is None for periods in given.values()):
+        raise RequestError(_SHAPE)
+    spans = {}
+    for name, periods in given.items():
+        if periods is not None:
+            if name not in rules:
+                raise RequestError(f"there is no rule {name!r}; {suggestion(name, rules)}")
+            with naming(f"rule {name!r}"):
+                spans[name] = _periods(periods)
+    return spans
+
+
+def _periods(given: object) -> list[Period]:
+    if not isinstance(given, list):
+        raise RequestError(_SHAPE)
+    is_one = bool(given) and not any(isinstance(item, list | dict) for item in given)
+    merged: list[Period] = []
+    for period in sorted(map(_period, [given] if is_one else given)):
+        if merged and period.start <= merged[-1].end:
+            merged[-1] = Period(merged[-1].start, max(merged[-1].end, period.end))
+        else:
+            merged.append(period)
+    return merged
+
+
+def _period(given: object) -> Period:
+    match given:
+        case [start, end] | {"start": start, "end": end}:
+            period = Period(_seconds(start), _seconds(end))
+            if period.end < period.start:
+                raise RequestError(f"the span from {start} to {end} ends before it starts")
+            return period
+    raise RequestError("each span is a start and an end, as [12, 19.5]")
+
+
+def _seconds(given: Any) -> float:
+    if is_number(given) and given >= 0:
+        return float(given)
+    if isinstance(given, str) and (clock := _CLOCK.fullmatch(given.strip())):
+        hours, minutes, seconds = clock.groups("0")
+        return 3600 * int(hours) + 60 * int(minutes) + float(seconds)
+    raise RequestError(f'a time is seconds from 0, or "m:ss", not {given!r}')

@@ -1,0 +1,91 @@
+"""Asking a model one case, and pairing its answers with the labels."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..._core.errors import RequestError
+from ..._core.questions import Question
+from ..._model import Model
+from .cases import Case
+from .labels import Label, chances_of, first_likeliest, option_names
+from .problems import Problem
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One answered question. `flipped` is None unless it was also answered in reverse."""
+
+    case: Case
+    key: str
+    question: Question
+    label: Label
+    chances: tuple[float, ...]
+    flipped: bool | None = None
+
+    @property
+    def option(self) -> int:
+        return first_likeliest(self.chances)
+
+    @property
+    def is_right(self) -> bool:
+        return self.option == self.label.option
+
+    @property
+    def answer(self) -> str:
+        return option_names(self.question)[self.option]
+
+    @property
+    def expected(self) -> str:
+        return option_names(self.question)[self.label.option]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Every labelled question of the case is in one decision or one problem."""
+
+    case: Case
+    decisions: tuple[Decision, ...]
+    problems: tuple[Problem, ...]
+    seconds: float | None = None
+
+
+def decide(model: Model, case: Case, *, flip: bool) -> Outcome:
+    if not case.labelled:
+        return Outcome(case, (), case.problems)
+    started = time.perf_counter()
+    try:
+        answers: Mapping[str, Any] = case.request.ask(model)["answers"]
+    except RequestError as error:
+        refusal = Problem(case.origin, "refused", str(error), tuple(case.labelled))
+        return Outcome(case, (), (*case.problems, refusal))
+    seconds = time.perf_counter() - started
+    decisions, problems = [], list(case.problems)
+    for key in case.request.questions:
+        (question, label), answer = case.labelled[key], answers[key]
+        if "error" in answer:
+            message = f"question {key!r}: {answer['message']}"
+            problems.append(Problem(case.origin, "refused", message, (key,)))
+        else:
+            decisions.append(Decision(case, key, question, label, chances_of(question, answer)))
+    if flip:
+        flips = _flips(model, case, decisions)
+        decisions = [replace(decision, flipped=flips.get(decision.key)) for decision in decisions]
+    return Outcome(case, tuple(decisions), tuple(problems), seconds if decisions else None)
+
+
+def _flips(model: Model, case: Case, decisions: list[Decision]) -> dict[str, bool]:
+    """Whether each choice changes in reverse. A request of its own keeps this out of latency."""
+    choices = [d for d in decisions if d.question.type == "choice" and len(d.chances) > 1]
+    answers: Mapping[str, Any] = {}
+    if choices:
+        backwards = {choice.key: choice.question.reversed().given for choice in choices}
+        with suppress(RequestError):
+            answers = replace(case.request, questions=backwards).ask(model)["answers"]
+    return {
+        choice.key: answers[choice.key]["choice"] != choice.answer
+        for choice in choices
+        if "choice" in answers.get(choice.key, ())
+    }

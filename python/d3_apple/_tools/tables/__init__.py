@@ -1,0 +1,1 @@
+"""Files of requests or labelled cases, read as rows."""

@@ -1,0 +1,95 @@
+"""Opening a labelled file: anything that `d3 ask` reads, or Parquet."""
+
+import base64
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ..._core.errors import D3Error, D3Warning, RequestError
+from ..._core.limits import Limits
+from .rows import Row, RowFile, read_rows
+
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_SHEET_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".numbers")
+
+
+class ParquetRows(RowFile):
+    def place(self, row: Row) -> str:
+        return f"{self.name}, row {row.line}"
+
+
+def open_table(source: str, limits: Limits) -> RowFile:
+    suffix = Path(source).suffix.lower()
+    if suffix in _SHEET_SUFFIXES:
+        raise RequestError(f"{source}: a spreadsheet is not read; write JSON Lines or Parquet")
+    if suffix not in _PARQUET_SUFFIXES:
+        return read_rows(source, limits)
+    rows = [Row(number, _plain(fields)) for number, fields in enumerate(_records(source), start=1)]
+    if not rows:
+        raise RequestError(f"{source} is empty")
+    return ParquetRows(source, Path(source).absolute().parent, rows, True, len(rows))
+
+
+def _records(source: str) -> list[dict[str, Any]]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError as error:
+        raise D3Error("Parquet needs the eval extra: pip install 'd3-apple[eval]'") from error
+    try:
+        # Opened here, since Arrow would take a name such as s3://... for a place to connect to.
+        with Path(source).open("rb") as file:
+            table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
+        records: list[dict[str, Any]] = table.to_pylist(maps_as_pydicts="strict")
+    except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
+        if reason := getattr(error, "strerror", None):
+            raise RequestError(f"cannot read {source}: {reason}") from None
+        raise RequestError(f"{source} is damaged, or is not Parquet; write it again") from None
+    for column in table.schema:
+        if column.name in ("state", "questions") and pyarrow.types.is_struct(column.type):
+            warnings.warn(
+                f"{column.name} is a struct column, which gives each row the keys and options of "
+                "all rows; if they differ, store state and questions as JSON text",
+                D3Warning,
+                stacklevel=1,
+            )
+    return records
+
+
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+    """The row as JSON would hold it. Parquet writes a null wherever a row lacks a key."""
+    fields = _without_nulls(fields)
+    if isinstance(questions := fields.get("questions"), dict):
+        fields["questions"] = {
+            key: _without_nulls(question) if isinstance(question, dict) else question
+            for key, question in _without_nulls(questions).items()
+        }
+    for name in fields.keys() & {"images", "videos"}:
+        given = fields[name]
+        fields[name] = [_medium(item) for item in (given if isinstance(given, list) else [given])]
+    return {name: _json_value(value) for name, value in fields.items()}
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _medium(value: object) -> object:
+    """A path, or embedded bytes as a data URL. The Hub's data sets store both in one struct."""
+    if isinstance(value, dict):
+        value = value.get("bytes") or value.get("path")
+    if isinstance(value, bytes):
+        return f"data:application/octet-stream;base64,{base64.b64encode(value).decode()}"
+    return value
+
+
+def _json_value(value: object) -> object:
+    if isinstance(value, dict):
+        return {str(key): _json_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_json_value(item) for item in value]
+    if isinstance(
+        value, bytes
+    ):  # text from a writer that does not mark it; stray bytes are refused
+        return value.decode(errors="surrogateescape")
+    return value if isinstance(value, str | int | float | None) else str(value)  # dates, decimals

@@ -1,0 +1,138 @@
+"""A rule: a question, the part of its answer to watch, and when that counts as happening."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from .._core.answers import probabilities_of
+from .._core.errors import RequestError
+from .._core.limits import Limits
+from .._core.questions import MAX_LEVELS, MAX_OPTIONS
+from .._core.spelling import closest
+from .._core.values import check_value
+from .trigger import Trigger, checked_trigger
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Something to watch for. With only a question, it watches the probability of "yes".
+
+    Args:
+        question: What to ask about each window.
+        on: The rule starts at or above this probability ...
+        off: ... and ends below this one. The default is 0.5, or `on` if that is lower.
+        hold: How many looks in a row it takes to start, and to end.
+        cooldown: Seconds after an end before it may start again.
+        options: Makes the question a choice: the options' names, or names with descriptions.
+        option: The option to watch, or several, whose probabilities are added.
+        levels: Makes the question a score: its levels, lowest first.
+        level: Watch for this level or any higher one, by name or by number from 0.
+    """
+
+    question: str
+    _: KW_ONLY
+    on: float = 0.8
+    off: float | None = None
+    hold: int = 2
+    cooldown: float = 0
+    options: Sequence[str] | Mapping[str, str | None] | None = None
+    option: str | Sequence[str] | None = None
+    levels: Sequence[str] | None = None
+    level: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.question, str) or not self.question.strip():
+            raise RequestError(f"question must be some text, not {self.question!r}")
+        trigger_of(self)
+        _watched_keys(self)
+        for field in "question", "options", "levels":
+            check_value(getattr(self, field), field, Limits())
+
+
+def trigger_of(rule: Rule) -> Trigger:
+    return checked_trigger(rule.on, rule.off, rule.hold, rule.cooldown)
+
+
+def question_of(rule: Rule) -> dict[str, Any]:
+    """The rule's question as `system_one` takes it."""
+    question: dict[str, Any] = {"type": "noul", "instructions": rule.question}
+    if rule.levels is not None:
+        question.update(type="score", criteria=list(rule.levels))
+    elif isinstance(rule.options, Mapping):
+        described = {name: description or None for name, description in rule.options.items()}
+        question.update(type="choice", criteria=described)
+    elif rule.options is not None:
+        question.update(type="choice", criteria=dict.fromkeys(rule.options))
+    return question
+
+
+def probability_of(rule: Rule, answer: Mapping[str, Any]) -> float:
+    """The probability that the rule watches, from the answer to its question."""
+    probabilities = probabilities_of(answer)
+    return min(1.0, sum(probabilities[key] for key in _watched_keys(rule)))
+
+
+def describe(rule: Rule) -> str:
+    """The question, and which answer is watched if it is not simply "yes"."""
+    if rule.levels is not None:
+        watched = [rule.levels[int(key)] for key in _watched_levels(rule)]
+    elif rule.options is not None:
+        watched = _watched_options(rule)
+    else:
+        return rule.question
+    return f"{rule.question} ({' or '.join(watched)})"
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`."""
+    known = list(known)
+    if close := closest(str(word), known):
+        return f"did you mean {close!r}?"
+    return f"use one of {', '.join(known)}"
+
+
+def _watched_keys(rule: Rule) -> list[str]:
+    choice = rule.options is not None or rule.option is not None
+    score = rule.levels is not None or rule.level is not None
+    if choice and score:
+        raise RequestError("options and levels cannot be mixed; make a rule of each")
+    return _watched_options(rule) if choice else _watched_levels(rule) if score else ["true"]
+
+
+def _watched_options(rule: Rule) -> list[str]:
+    given = list(rule.options) if isinstance(rule.options, Mapping) else rule.options
+    options = _names("options", given, MAX_OPTIONS)
+    if not rule.option:
+        raise RequestError(f"option must say which to watch: one of {', '.join(options)}")
+    watched = rule.option if isinstance(rule.option, list | tuple) else [rule.option]
+    for option in watched:
+        if option not in options:
+            raise RequestError(
+                f"option {option!r} is not in options; {suggestion(option, options)}"
+            )
+    if set(watched) == set(options):
+        raise RequestError("option names all the options, so it is always true; leave one out")
+    return [option for option in options if option in watched]
+
+
+def _watched_levels(rule: Rule) -> list[str]:
+    levels = _names("levels", rule.levels, MAX_LEVELS)
+    if rule.level is None:
+        raise RequestError(f"level must say which to watch: one of {', '.join(levels[1:])}")
+    lowest = levels.index(rule.level) if rule.level in levels else rule.level
+    if type(lowest) is not int or not 0 <= lowest < len(levels):
+        raise RequestError(f"level {lowest!r} is not in levels; {suggestion(lowest, levels[1:])}")
+    if lowest == 0:
+        raise RequestError(
+            f"level means that level or higher, so {levels[0]!r} is always true; "
+            "name a higher one, or reverse the levels"
+        )
+    return [str(number) for number in range(lowest, len(levels))]
+
+
+def _names(field: str, given: object, most: int) -> list[str]:
+    names = list(given) if isinstance(given, list | tuple) else []
+    texts = all(isinstance(name, str) and name for name in names)
+    if not texts or not 2 <= len(names) <= most or len(set(names)) < len(names):
+        raise RequestError(f'{field} must list 2 to {most} different names, such as ["a", "b"]')
+    return names

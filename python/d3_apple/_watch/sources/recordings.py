@@ -1,0 +1,104 @@
+"""A recording, read whole and in its own time: each slot gets the frame that a player shows."""
+
+import warnings
+from bisect import bisect_right
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from ..._core.errors import D3Warning, MediaError
+from ..._core.types import Pixels
+from ..._media import MediaOptions
+from ..._media.capture import Reader, converts_hdr, open_frames, open_packets
+from ..._media.containers import plain_path
+from ..._media.naming import naming
+from ..._media.tracks import Mirror, read_track
+from ..sampler import Sampler
+from ..trigger import TOLERANCE
+from ..window import Span
+from .address import File, Stream
+from .devices import connect
+
+_Spans = Generator[Span[Pixels], None, None]
+_NOTABLE_LOSS_SECONDS = 0.5
+
+
+def recorded_spans(source: File | Stream, sampler: Sampler, timeout: float) -> _Spans:
+    """Every window of the recording. The next is decoded while the caller looks at this one."""
+    if isinstance(source, File):
+        spans = _file_spans(source, sampler)
+    else:
+        spans = _served_spans(source, sampler, timeout)
+    with naming(source.name), closing(spans), ThreadPoolExecutor(1, "d3-decode") as decoder:
+        coming = decoder.submit(lambda: next(spans, None))
+        while span := coming.result():
+            coming = decoder.submit(lambda: next(spans, None))
+            yield span
+
+
+def _file_spans(file: File, sampler: Sampler) -> _Spans:
+    with plain_path(file.path) as path:
+        track = read_track(path)
+        with open_packets(path) as packets:
+            MediaOptions().check_pixels(packets.header.height, packets.header.width)
+            forecast = sorted(packets.stamps())
+        if track.hdr and not converts_hdr():
+            _warn(file, "this OpenCV cannot convert HDR video, so colours are washed out")
+        with open_frames(path, turn=track.mirror is None) as video:
+            seconds = yield from _spans(video, sampler, forecast, track.mirror)
+    promised = track.seconds or (forecast[-1] - forecast[0] if forecast else 0)
+    if track.cut_short or seconds < promised - _NOTABLE_LOSS_SECONDS:
+        _warn(file, f"the file is damaged or cut short; only {seconds:.1f} s of it were read")
+
+
+def _served_spans(stream: Stream, sampler: Sampler, timeout: float) -> _Spans:
+    with connect(stream, timeout) as video:
+        if video is None:
+            raise MediaError("the server stopped answering; fetch the file and give its path")
+        promised = video.header.frames / video.header.rate
+        seconds = yield from _spans(video, sampler)
+    if seconds < promised - _NOTABLE_LOSS_SECONDS:
+        _warn(stream, f"only {seconds:.1f} s of {promised:.1f} s could be read")
+
+
+def _spans(
+    video: Reader, sampler: Sampler, forecast: Sequence[float] = (), mirror: Mirror | None = None
+) -> Generator[Span[Pixels], None, float]:
+    """Yields the windows, and returns how many seconds were read."""
+    rate, slot, until = sampler.window.rate, 0, 0.0
+    for until in _shown_until(video, forecast):
+        if slot and slot / rate + TOLERANCE >= until:
+            continue
+        if (frame := video.retrieve()) is None:
+            continue
+        fitted = sampler.fit(mirror.apply(frame) if mirror else frame, bgr=True)
+        while not slot or slot / rate + TOLERANCE < until:
+            if span := sampler.add(slot / rate, fitted):
+                yield span
+            slot += 1
+    if not slot:
+        raise MediaError(
+            f"no frame can be decoded: the file is damaged, or this OpenCV lacks its codec "
+            f"({video.header.codec}); upgrade opencv-python, or convert the video to H.264"
+        )
+    if span := sampler.window.finish((slot - 1) / rate):
+        yield span
+    return until
+
+
+def _shown_until(video: Reader, forecast: Sequence[float]) -> Iterator[float]:
+    """Step through the frames, giving the time at which each leaves the screen.
+
+    A frame cannot be retrieved once the next is decoded, so the packets' stamps foretell that time.
+    """
+    usual = 1 / video.header.rate
+    first, time = None, -usual
+    for stamp in video.stamps(len(forecast)):
+        first = stamp if first is None else first
+        time = stamp - first if stamp - first > time else time + usual
+        following = bisect_right(forecast, stamp + TOLERANCE)
+        yield time + (forecast[following] - stamp if following < len(forecast) else usual)
+
+
+def _warn(source: File | Stream, message: str) -> None:
+    warnings.warn(f"{source.name}: {message}", D3Warning, stacklevel=1)

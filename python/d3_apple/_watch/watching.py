@@ -1,0 +1,141 @@
+"""The two ways in: `watch` reads a source, and a `Watcher` is handed frames."""
+
+import math
+import os
+import time
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from typing import Unpack
+
+from PIL.Image import Image
+
+from .._core.errors import RequestError
+from .._media.inputs import Array
+from .._model import Model
+from .evaluator import Judge
+from .events import Event, SourceEvent
+from .looker import Looker
+from .rule_files import Rules, as_rules
+from .rules import Rule
+from .sampler import Sampler
+from .settings import TIMEOUT, Options, Settings, check_seconds
+from .sources.address import Camera, File, Source, Stream, find_source
+from .sources.feed import Feed, Status
+from .trigger import is_number
+
+
+def watch(
+    model: Model,
+    source: int | str | os.PathLike[str],
+    rules: Rules,
+    *,
+    timeout: float = TIMEOUT,
+    **options: Unpack[Options],
+) -> Generator[Event, None, None]:
+    """Watch a camera, a stream or a file, and yield events. Closing it lets go of the source.
+
+    Args:
+        model: Any loaded model.
+        source: A camera's number, a URL or a video file.
+        rules: A rule file, or names with a `Rule` or just a yes-or-no question for each.
+        timeout: Seconds without a picture after which a live source is offline.
+        window: Seconds that each look covers, 2 by default.
+        step: Seconds between looks, 1 by default.
+        rate: Frames a second that the model sees, 2 by default.
+        crop: The left, top, right and bottom edges to keep, as fractions of the picture.
+        max_pixels: The most pixels of each frame, 100,352 by default.
+        skip_still: Skip the model while nothing moves, for at most this many seconds.
+        save: A folder for the window's frames at each start.
+        looks: Also yield every look, with its answers.
+    """
+    check_seconds("timeout", timeout)
+    settings, checked = Settings(**options), as_rules(rules)
+    return events_of(model, checked_source(source), checked, settings, timeout)
+
+
+class Watcher:
+    """Watches frames that you supply, on one thread at a time. It takes `watch`'s keywords."""
+
+    def __init__(self, model: Model, rules: Rules, **options: Unpack[Options]) -> None:
+        settings = Settings(**options)
+        self._judge = Judge(model, as_rules(rules), settings)
+        self._sampler = Sampler(model, settings)
+        self._latest = -math.inf
+
+    def push(self, frame: Array | Image, time: float, *, bgr: bool = False) -> list[Event]:
+        """Offer a frame taken at `time` seconds. If that completes a window, the model looks at it.
+
+        Frames that the window does not need cost nothing, and the others are copied. Arrays are
+        RGB, unless `bgr` says that they are in OpenCV's order.
+        """
+        if not is_number(time) or abs(time) >= 1e11:
+            raise RequestError(f"a frame's time must be a number of seconds, not {time!r}")
+        if (time := float(time)) < self._latest:
+            raise RequestError(
+                f"time went back from {self._latest} to {time}; push frames in order, "
+                "and make a new Watcher for a new recording"
+            )
+        span = None
+        if self._sampler.window.wants(time):
+            span = self._sampler.add(time, self._sampler.fit(frame, bgr=bgr))
+        self._latest = time
+        return self._judge.look(span) if span else []
+
+    def interrupt(self) -> None:
+        """Tell of a break in the pictures: the window empties, and active rules stay active."""
+        self._sampler.window.clear()
+        self._judge.interrupt()
+
+
+def checked_source(value: object) -> Source:
+    """The source, with whatever is wrong with a file or a camera raised now, on this thread."""
+    source = find_source(value)
+    if isinstance(source, Camera):
+        from .sources.devices import check_camera
+
+        check_camera(source)
+    return source
+
+
+def events_of(
+    model: Model, source: Source, rules: Mapping[str, Rule], settings: Settings, timeout: float
+) -> Generator[Event, None, None]:
+    from .sources.recordings import (
+        recorded_spans,  # OpenCV loads only once there is a source to read.
+    )
+
+    judge, sampler = Judge(model, rules, settings), Sampler(model, settings)
+    if not isinstance(source, File):
+        yield from _live_events(source, judge, sampler, timeout)
+    if not isinstance(source, Camera):  # A stream gets here only if it proves to be a recording.
+        with closing(recorded_spans(source, sampler, timeout)) as spans:
+            for span in spans:
+                yield from judge.look(span)
+
+
+def _live_events(
+    source: Camera | Stream, judge: Judge, sampler: Sampler, timeout: float
+) -> Generator[Event, None, None]:
+    from .sources.live import Drain
+
+    feed = Feed(sampler, timeout)
+    looker = Looker(feed)
+    with Drain(source, feed, timeout):
+        while news := feed.take():
+            # Rules run on a clock that cannot jump, and events are dated by the wall's.
+            epoch = time.time() - time.monotonic()
+            if isinstance(news, Status):
+                judge.interrupt()
+                yield _status_event(news, source, epoch)
+                continue
+            for event in judge.look(news, epoch, looker):
+                if event["event"] == "look":
+                    event["age"] = round(time.monotonic() - news.time, 3)
+                yield event
+
+
+def _status_event(status: Status, source: Camera | Stream, epoch: float) -> SourceEvent:
+    moment = round(epoch + status.time, 3)
+    if status.reason is None:
+        return SourceEvent(event="online", time=moment, source=source.name)
+    return SourceEvent(event="offline", time=moment, source=source.name, reason=status.reason)

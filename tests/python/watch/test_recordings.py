@@ -1,0 +1,102 @@
+"""Files, and files on a web server."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from d3_apple import D3Warning, MediaError, watch
+from d3_apple._media.capture import Reader, open_frames
+from d3_apple._watch import sampler
+from support.media import MEDIA, corners, distance, write_clip
+from support.watching import RULES, changes, file_server, solid
+
+
+def times_of(model, source, **options):
+    events = watch(model, source, RULES, looks=True, **options)
+    return [event["time"] for event in events if event["event"] == "look"]
+
+
+def test_a_file_gives_the_same_events_every_time_in_its_own_time(model, red_clip):
+    expected = [
+        {"event": "start", "time": 4.5, "rule": "red", "probability": 0.9},
+        {"event": "end", "time": 8.5, "rule": "red", "probability": 0.1},
+    ]
+    for source in red_clip, str(red_clip), red_clip.as_uri():
+        assert list(watch(model, source, RULES)) == expected
+
+
+def test_a_file_on_a_web_server_is_read_whole_like_any_other(model, red_clip):
+    with file_server({"/red": red_clip.read_bytes()}) as server:
+        served = list(watch(model, f"http://{server.host}/red", RULES, looks=True, timeout=60))
+    assert served == list(watch(model, red_clip, RULES, looks=True))
+
+
+def test_only_sampled_frames_are_converted(model, red_clip, monkeypatch):
+    calls, retrieve = [], Reader.retrieve
+    monkeypatch.setattr(Reader, "retrieve", lambda video: calls.append(1) or retrieve(video))
+    assert times_of(model, red_clip) == [second + 0.5 for second in range(1, 10)]
+    assert len(calls) == 20
+
+
+@pytest.mark.parametrize("name", ["vfr.mp4", "ntsc.mp4", "stream.ts", "trim.mp4", "no_count.webm"])
+def test_each_slot_gets_the_frame_on_screen(model, monkeypatch, name):
+    with open_frames(MEDIA / name, turn=True) as video:
+        stamps = np.array(list(video.stamps()))
+    # Each frame is replaced by its own time, which a retrieval a frame early or late would miss.
+    monkeypatch.setattr(Reader, "retrieve", lambda video: video._capture.get(0) / 1000)
+    monkeypatch.setattr(sampler.Sampler, "fit", lambda _, stamp, bgr: solid(0) + np.float64(stamp))
+    times = times_of(model, MEDIA / name, window=0.2, step=0.2, rate=5)
+    fitted = [video.frames[0][0, 0, 0] for video in model.videos]
+    assert fitted == [stamps[stamps - stamps[0] <= time + 0.001][-1] for time in times]
+    assert times == pytest.approx(np.arange(len(times)) / 5)
+    assert times[-1] == pytest.approx(stamps[-1] - stamps[0], abs=0.2)
+
+
+@pytest.mark.parametrize("name", ["rot90.mov", "hflip.mov"])
+def test_turned_and_mirrored_files_look_as_they_do_in_a_player(model, name):
+    times_of(model, MEDIA / name)
+    with Image.open(MEDIA / f"ref_{name}.png") as picture:
+        shown = np.asarray(picture.convert("RGB"))
+    assert distance(corners(model.videos[0].frames[0]), corners(shown)) < 30
+
+
+@pytest.mark.parametrize(
+    ("count", "times", "last"),
+    [(1, [0], [0, 0, 0, 0]), (4, [1.5], [0, 1, 2, 3]), (5, [1.5, 2], [2, 3, 4, 4])],
+)
+def test_the_last_frames_are_looked_at_too(model, tmp_path, count, times, last):
+    clip = write_clip(tmp_path / "short.mp4", [solid(50 * index) for index in range(count)], 2)
+    assert times_of(model, clip) == times
+    assert [round(frame.mean() / 50) for frame in model.videos[-1].frames] == last
+
+
+def test_a_rule_that_is_active_at_the_end_gets_no_end(model, tmp_path):
+    clip = write_clip(tmp_path / "red.mp4", [solid((220, 20, 20))] * 10, 2)
+    assert changes(watch(model, clip, RULES)) == ["start"]
+
+
+def test_a_file_that_is_cut_short_says_so(model):
+    with pytest.warns(D3Warning, match=r"cut_short\.mp4: the file is damaged or cut short"):
+        assert times_of(model, MEDIA / "cut_short.mp4")
+
+
+def test_leaving_early_stops_the_decoder(model, red_clip):
+    events = watch(model, red_clip, RULES, looks=True)
+    next(events)
+    events.close()
+    assert len(model.videos) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("absent.mp4", "absent.mp4: there is no such file"),
+        (MEDIA, "this is a folder"),
+        (MEDIA / "q.png", "q.png: this is not an MP4"),
+        ([solid(0)], "push your own frames to a Watcher"),
+        (-1, "number from 0"),
+    ],
+)
+def test_a_bad_source_is_refused_at_the_call(model, source, message):
+    with pytest.raises(MediaError, match=message):
+        watch(model, source, RULES)
