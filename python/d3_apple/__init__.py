@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from ._port import D3CoreMLVideo as D3CoreMLVideo
     from ._port import D3MLXVideo as D3MLXVideo
     from ._watch.events import Event as Event
-    from ._watch.rule_files import read_rules as read_rules
     from ._watch.rules import Rule as Rule
+    from ._watch.rules import read_rules as read_rules
     from ._watch.watching import Watcher as Watcher
     from ._watch.watching import watch as watch
 

@@ -19,15 +19,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from d3_apple._backends.base import BackendOptions
-from d3_apple._backends.coreml.backend import CoreMLBackend
-from d3_apple._backends.coreml.runtime import Tensors
+from d3_apple._backends.coreml.backend import CoreMLBackend, Tensors
 from d3_apple._backends.coreml.sim import Simulator
 from d3_apple._backends.coreml.sim.package import Package
 from d3_apple._checkpoints import hub
 from d3_apple._checkpoints.checkpoint import open_checkpoint
 from d3_apple._checkpoints.coreml_bundle import open_bundle
 from d3_apple._checkpoints.weights import Weights
-from d3_apple._core.answers import probabilities_of
+from d3_apple._core.questions import probabilities_of
 from d3_apple._core.types import Floats
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_mlx

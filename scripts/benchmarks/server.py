@@ -30,7 +30,7 @@ import psutil
 from PIL import Image
 
 import d3_apple
-from d3_apple._core.answers import probabilities_of
+from d3_apple._core.questions import probabilities_of
 from d3_apple._sample import MEDIA_QUESTIONS, TEXT_QUESTIONS, scenes, tickets
 
 CLIENTS = (1, 8, 64)

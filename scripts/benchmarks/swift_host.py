@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 
 import d3_apple
-from d3_apple._backends.coreml.backend import CoreMLBackend
-from d3_apple._backends.coreml.runtime import Tensors
+from d3_apple._backends.coreml.backend import CoreMLBackend, Tensors
 from d3_apple._backends.coreml.sim import Simulator
 from d3_apple._checkpoints.coreml_bundle import open_bundle
 from d3_apple._core.types import Floats

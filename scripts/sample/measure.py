@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import d3_apple
-from d3_apple._core.answers import probabilities_of
+from d3_apple._core.questions import probabilities_of
 from d3_apple._sample import QUESTIONS, Labels, scenes, tickets
 
 REQUIRED = 0.95

@@ -22,8 +22,7 @@ from d3_apple._core.errors import CheckpointError
 from d3_apple._core.types import Floats
 from d3_apple._host.prompts.template import SYSTEM
 from d3_apple._host.prompts.tokenizer import Tokenizer
-from d3_apple._media.geometry import PICTURE_MAX_PIXELS, PICTURE_MIN_PIXELS
-from d3_apple._media.visuals import PATCH
+from d3_apple._media.visuals import PATCH, PICTURE_MAX_PIXELS, PICTURE_MIN_PIXELS
 
 from . import plain
 from .plan import Plan

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checkpoints.config import TextConfig
-from .._checkpoints.decision import AttentionMode
+from .._checkpoints.config import AttentionMode, TextConfig
 from .._core.types import Floats, Ints
 from .._media.visuals import FramePair
 

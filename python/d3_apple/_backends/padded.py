@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checkpoints.decision import AttentionMode
+from .._checkpoints.config import AttentionMode
 from .._core.types import Floats, Ints
 from .base import Prompts, visible
 

@@ -10,8 +10,7 @@ from .._core.errors import CheckpointError
 from .._core.questions import MAX_OPTIONS
 from .._core.types import Floats
 from . import manifest
-from .config import Config, read_config
-from .decision import Decision, read_decision
+from .config import Config, Decision, read_config, read_decision
 from .documents import damaged, reading_json, require_file
 from .shapes import is_offset_norm
 from .tensors import list_tensors, widen

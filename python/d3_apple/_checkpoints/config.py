@@ -1,12 +1,13 @@
-"""`config.json`: the architecture of a model of any size. Field names are the file's own."""
+"""`config.json`, the architecture, and `decision_config.json`, the attention mode and readout."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from .._core.errors import CheckpointError
+from .._core.questions import MAX_OPTIONS
 from .._media.visuals import MERGE, PATCH
 from .documents import reading_json
 
@@ -22,6 +23,24 @@ _FIXED_VISION = {
     "temporal_patch_size": 2,
     "in_channels": 3,
     "deepstack_visual_indexes": [],
+}
+
+AttentionMode: TypeAlias = Literal["noncausal_full_attention", "prefix_bidir", "causal"]
+ATTENTION_MODES: tuple[AttentionMode, ...] = get_args(AttentionMode)
+
+_KNOWN: dict[str, tuple[object, ...]] = {
+    "format_version": (1,),
+    "prompt": ("d3",),
+    "pooling": ("last",),
+    "readout_dtype": ("float32", "bfloat16"),
+    "attention_mode": ATTENTION_MODES,
+    "prompt_layout": (None,),
+    "temperature_by_questions": (None,),
+}
+_DEFAULTS: dict[str, Any] = {
+    "attention_mode": "causal",
+    "readout_dtype": "float32",
+    "temperature": 1.0,
 }
 
 
@@ -134,3 +153,33 @@ def _require(given: Mapping[str, Any], fixed: Mapping[str, object], path: Path) 
     for key, value in fixed.items():
         if given.get(key, value) != value:
             raise CheckpointError(f"{path} sets {key} to {given[key]!r}; only {value!r} is known")
+
+
+@dataclass(frozen=True)
+class Decision:
+    codes: tuple[str, ...]
+    attention_mode: AttentionMode
+    temperature: float = 1.0
+    max_length: int | None = None
+    token_ids: tuple[int, ...] | None = None  # of the codes, to check the tokenizer against
+
+
+def read_decision(path: Path) -> Decision:
+    with reading_json(path) as document:
+        given = _DEFAULTS | document
+        for key, known in _KNOWN.items():
+            if given.get(key) not in known:
+                raise CheckpointError(
+                    f"{path} sets {key} to {given.get(key)!r}, which this release does not "
+                    f"implement (it has {', '.join(map(repr, known))})"
+                )
+        temperature = float(given["temperature"])
+        if not 0 < temperature < math.inf:
+            raise ValueError(f"the temperature is {temperature}, not a positive number")
+        codes, token_ids = tuple(map(str, given["codes"])), tuple(given["token_ids"])
+        if not len(set(codes)) == len(codes) == len(token_ids) == MAX_OPTIONS:
+            raise ValueError(f"it must list {MAX_OPTIONS} distinct codes and their token ids")
+        max_length = given.get("max_length") or given.get("validated_length")
+        return Decision(
+            codes, given["attention_mode"], temperature, max_length and int(max_length), token_ids
+        )

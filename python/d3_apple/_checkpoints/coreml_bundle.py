@@ -14,8 +14,7 @@ from .._core.questions import MAX_OPTIONS
 from .._core.types import Floats, Ints
 from .._media.visuals import MERGE, PATCH
 from .checkpoint import BUNDLE_KEY, TOKENIZER, HostParts
-from .config import Rope
-from .decision import AttentionMode, Decision
+from .config import AttentionMode, Decision, Rope
 from .documents import reading_json, require_file
 from .manifest import sha256
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._core.errors import CheckpointError
-from .._core.spelling import closest
+from .._core.errors import CheckpointError, closest
 from . import receipts
 from .catalog import RELEASES, SAMPLE, SAMPLE_FOLDER, Release, find_release
 from .checkpoint import DECISION, is_complete

@@ -63,7 +63,7 @@ def ask(
       d3 ask --state "Where is my parcel?" --choice "Which team?" billing,shipping
       d3 ask requests.jsonl --output answers.jsonl
     """
-    from .._core.text import STANDARD_INPUT, is_piped, read_text
+    from .._core.files import STANDARD_INPUT, is_piped, read_text
     from .._tools.tables.request import Request
     from .asking import Asking
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from typer import Exit
 
 from .._core.errors import BackendError, D3Error, RequestError
-from .._core.values import check_value
+from .._core.questions import check_value
 from .._media import MediaOptions
 from .._tools.tables.request import Request, make_request
 from .._tools.tables.rows import Row, RowFile, read_rows

@@ -8,8 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from .._core.answers import probabilities_of
-from .._core.values import as_text
+from .._core.questions import as_text, probabilities_of
 from .terminal import printable
 
 if TYPE_CHECKING:

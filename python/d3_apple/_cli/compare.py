@@ -58,8 +58,7 @@ def compare(
       d3 compare upstream.json http://127.0.0.1:8000
     """
     from .._media import MediaOptions
-    from .._tools.compare.builtin import builtin_cases
-    from .._tools.compare.cases import read_cases
+    from .._tools.compare.cases import builtin_cases, read_cases
     from .._tools.compare.comparison import compare_sides, run_side
     from .._tools.compare.recording import recordable
     from .._tools.compare.targets import Side, use_full_float32
@@ -113,7 +112,7 @@ def _tell_of_recording(run: "Run", path: str, json: bool) -> None:
 
 
 def _tell_of_comparison(comparison: "Comparison", json: bool) -> None:
-    from .._tools.compare.report import report, verdict
+    from .._tools.compare.comparison import report, verdict
 
     if json:
         print_json(comparison.as_json())

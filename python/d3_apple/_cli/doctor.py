@@ -29,8 +29,7 @@ def doctor(
     """Check each back end, precision and fast path on this machine, offline."""
     from .._backends.coreml import COMPUTE_UNITS
     from .._tools.compare.targets import use_full_float32
-    from .._tools.doctor.examination import examine
-    from .._tools.doctor.facts import facts
+    from .._tools.doctor.examination import examine, facts
     from .._tools.doctor.own_model import find_offline
 
     if compute_units is not None and compute_units.upper() not in COMPUTE_UNITS:

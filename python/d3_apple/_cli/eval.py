@@ -48,7 +48,7 @@ def evaluate(
       d3 eval cases.jsonl --report report.html
       d3 eval clips.jsonl --rules rules.toml
     """
-    from .._watch.rule_files import read_rules
+    from .._watch.rules import read_rules
     from .._watch.settings import Settings, read_crop
     from .eval_run import Evaluation
 

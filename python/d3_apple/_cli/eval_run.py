@@ -9,12 +9,10 @@ from typer import Exit
 from .._core.errors import D3Error, RequestError
 from .._media import MediaOptions
 from .._model import Model
-from .._tools.evaluation.cases import read_case
-from .._tools.evaluation.clips import read_clip
+from .._tools.evaluation.cases import Origin, Problem, read_case
+from .._tools.evaluation.clips import Recording, read_clip
 from .._tools.evaluation.decisions import Outcome, decide
 from .._tools.evaluation.formatting import clock, counted
-from .._tools.evaluation.problems import Origin, Problem
-from .._tools.evaluation.recording import Recording
 from .._tools.evaluation.run import Run
 from .._tools.evaluation.summary import CaseSummary, summarise_cases
 from .._tools.evaluation.tuning import ClipSummary, summarise_clips

@@ -17,9 +17,8 @@ from .._tools.evaluation.formatting import (
     unanswered,
     weakest,
 )
-from .._tools.evaluation.metrics import Figures
 from .._tools.evaluation.run import Run
-from .._tools.evaluation.summary import CaseSummary, QuestionSummary
+from .._tools.evaluation.summary import CaseSummary, Figures, QuestionSummary
 from .._tools.evaluation.tuning import RuleSummary
 from .terminal import printable
 

@@ -44,7 +44,7 @@ def serve(
         ) from error
     from .._checkpoints import hub
     from .._host.local import LocalModel
-    from .._server.cautions import routing_warnings
+    from .._server.service import routing_warnings
 
     key, source = find_key(flags.api_key), hub.resolve(flags.model, flags.revision)
     settings = Settings(

@@ -80,7 +80,7 @@ def watch(
 
 
 def _rules(file: str | None, questions: list[str]) -> "dict[str, Rule]":
-    from .._watch.rule_files import as_rules, read_rules
+    from .._watch.rules import as_rules, read_rules
 
     if file is None and not questions:
         raise BadParameter('say what to watch for, with --noul "QUESTION" or --rules FILE')

@@ -1,4 +1,8 @@
-"""Every error and warning that the package raises on purpose."""
+"""Every error and warning that the package raises on purpose, and help with their messages."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class D3Error(Exception):
@@ -31,3 +35,19 @@ class BackendError(D3Error):
 
 class D3Warning(UserWarning):
     """The answer stands, but it was reached more slowly or from altered input."""
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put `name` before the message of a request error, and keep it to one line."""
+    try:
+        yield
+    except RequestError as error:
+        error.args = (f"{name}: {' '.join(str(error).split())}",)
+        raise
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is most likely a slip for, if any."""
+    matches = difflib.get_close_matches(name.strip().lower(), list(known), n=1, cutoff=0.7)
+    return matches[0] if matches else None

@@ -1,18 +1,25 @@
-"""Checking questions, and reducing the three types to one form: instructions and options."""
+"""Checking questions and the JSON values in them, and making answers from probabilities."""
 
-from collections.abc import Mapping
+import json
+import math
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from .errors import RequestError
 from .limits import Limits, over_limit
-from .types import FailedAnswer, QuestionType
-from .values import as_text, check_value
+from .types import Answer, FailedAnswer, QuestionType
 
 MAX_OPTIONS = 255
 MAX_LEVELS = 10
 DEFAULT_INSTRUCTIONS = "Choose the best matching option."
 _NOUL_OPTIONS = {"false": "No / false", "true": "Yes / true"}
+
+# The plain types are tried first: asking for `Mapping` is slow, and a state can hold millions.
+_SCALARS = (str, int, float)
+_MAPPINGS = (dict, Mapping)
+_CONTAINERS = (list, tuple, *_MAPPINGS)
 
 
 @dataclass(frozen=True)
@@ -106,3 +113,107 @@ def _given_type(question: object, limits: Limits) -> Any:
     except RequestError:
         return None
     return kind
+
+
+def make_answer(question: Question, weights: Sequence[float]) -> Answer:
+    """The answer for one weight per option, in the question's order."""
+    total = sum(weights)
+    if not 0 < total < math.inf:
+        message = "the model's output is not finite; in float16, try another dtype"
+        return {"type": question.type, "error": "invalid_model_output", "message": message}
+    chances = [weight / total for weight in weights]
+    by_key = dict(zip(question.keys, chances, strict=True))
+    if question.type == "noul":
+        return {"type": "noul", "noul": by_key["true"]}
+    if question.type == "choice":
+        return {
+            "type": "choice",
+            "choice": max(by_key, key=by_key.__getitem__),
+            "probabilities": by_key,
+            "confidence": _confidence(chances),
+        }
+    levels = map(_legend_entry, question.given["criteria"])
+    return {
+        "type": "score",
+        "score": sum(level * chance for level, chance in enumerate(chances)),
+        "probabilities": by_key,
+        "confidence": _confidence(chances),
+        "legend": dict(zip(question.keys, levels, strict=True)),
+    }
+
+
+def probabilities_of(answer: Mapping[str, Any]) -> dict[str, float]:
+    """Any type of answer as one probability per option; a noul's are "false" and "true"."""
+    if answer["type"] == "noul":
+        return {"false": 1 - answer["noul"], "true": answer["noul"]}
+    return dict(answer["probabilities"])
+
+
+def _confidence(chances: Sequence[float]) -> float:
+    if len(chances) == 1:
+        return 1.0
+    entropy = -sum(chance * math.log(chance) for chance in chances if chance > 0)
+    return min(1.0, max(0.0, 1 - entropy / math.log(len(chances))))
+
+
+def _legend_entry(level: object) -> str:
+    if isinstance(level, str):
+        return level
+    # The round trip turns every key into a string, so that the keys can be sorted.
+    plain = json.loads(json.dumps(level, default=dict))
+    return json.dumps(plain, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+def as_text(value: object) -> str:
+    """A string as it is; anything else as Python's default JSON, with non-ASCII kept."""
+    if isinstance(value, str):
+        return str.__str__(value)  # a `(str, Enum)` member would print its name
+    return json.dumps(value, ensure_ascii=False, default=dict)
+
+
+def check_value(value: object, name: str, limits: Limits) -> None:
+    """Refuse what is not strict JSON. Walks level by level, so depth cannot overflow the stack."""
+    level, depth = [value], 0
+    while level:
+        # Keyed by identity: a value that holds itself twice must not double at every level.
+        containers: dict[int, Any] = {}
+        for item in level:
+            if isinstance(item, _SCALARS) or not isinstance(item, _CONTAINERS):
+                _check_scalar(item, name)
+            else:
+                containers[id(item)] = item
+        depth += 1
+        if containers and depth > limits.json_depth:
+            raise over_limit(limits, "json_depth", f"{name} is nested at least {depth} deep")
+        if containers and depth > sys.getrecursionlimit() // 2:
+            raise RequestError(f"{name} is nested deeper than Python can write; flatten it")
+        level = []
+        for container in containers.values():
+            if isinstance(container, _MAPPINGS):
+                for key in container:
+                    _check_scalar(key, name)
+                level.extend(container.values())
+            else:
+                level.extend(container)
+
+
+def _check_scalar(value: object, name: str) -> None:
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            half = f"U+{ord(value[error.start]):04X}"
+            raise RequestError(f"{name} holds {half}, which is not a whole character") from None
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise RequestError(f"{name} holds {value}, which JSON cannot express")
+    elif isinstance(value, int):
+        try:
+            str(value)
+        except ValueError:
+            raise RequestError(f"{name} holds an integer too long to print") from None
+    elif hasattr(value, "tolist"):  # NumPy calls its own boolean "bool"
+        kind = f"{type(value).__module__}.{type(value).__name__}"
+        raise RequestError(f"{name} holds a {kind}, which JSON cannot express; call its tolist()")
+    elif value is not None:
+        raise RequestError(f"{name} holds a {type(value).__name__}, which JSON cannot express")

@@ -12,8 +12,8 @@ import numpy as np
 from .._backends.base import Backend, Hidden, Prompts
 from .._backends.positions import text_positions
 from .._checkpoints.checkpoint import HostParts
-from .._core.answers import make_answer
 from .._core.errors import BackendError, CheckpointError, RequestError
+from .._core.questions import make_answer
 from .._core.types import Answer, Floats, Ints, Questions, Response
 from .._media import ImageInput, MediaOptions, VideoInput
 from .._model import Model

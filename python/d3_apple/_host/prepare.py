@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 from .._core.errors import RequestError
 from .._core.limits import over_limit
-from .._core.questions import Question, parse_questions
+from .._core.questions import Question, check_value, parse_questions
 from .._core.types import FailedAnswer, Ints
-from .._core.values import check_value
 from .._media import MediaOptions, plan_media
 from .._media.visuals import Visual
 from .prompts.builder import Beginning, PromptBuilder, Text

@@ -13,8 +13,7 @@ from functools import partial
 from .._core.errors import D3Warning, MediaError
 from .._core.types import Pixels
 from .capture import Header, converts_hdr, open_frames, open_packets
-from .containers import plain_path
-from .geometry import count_tokens, frame_size
+from .containers import plain_path, read_track
 from .inputs import MediaOptions
 from .pixels import resize
 from .sampling import (
@@ -28,8 +27,7 @@ from .sampling import (
     rising,
 )
 from .sources import Source
-from .tracks import read_track
-from .visuals import Visual
+from .visuals import Visual, count_tokens, frame_size
 
 # Past this length, with a margin for frames stored out of order, a video gives its 32 frames.
 _FULL_SECONDS = MAX_FRAMES / SAMPLE_RATE + 1

@@ -8,16 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .._core.errors import MediaError
-from .arrays import as_array, is_array, white_level
-from .geometry import count_tokens, frame_size
+from .._core.errors import MediaError, naming
+from .images import Still
 from .inputs import MediaOptions, Video
-from .naming import naming
-from .pictures import Still
-from .pixels import resize_image
+from .pixels import as_array, is_array, resize_image, white_level
 from .sampling import choose_own, pair_up
 from .sources import BYTES, is_encoded
-from .visuals import Visual
+from .visuals import Visual, count_tokens, frame_size
 
 
 class OwnFrames:

@@ -1,15 +1,18 @@
-"""Turning a decoded picture into RGB bytes as a viewer shows it, and resizing those."""
+"""From a decoded image or an array to sRGB bytes as a viewer shows them, and resizing those."""
 
+import io
+import warnings
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms
 
 from .._core.cores import spread
-from .._core.errors import MediaError
+from .._core.errors import D3Warning, MediaError
 from .._core.types import Pixels
-from .arrays import as_array, channels_last, is_array, to_bytes
-from .colour import in_srgb
 
 _BAND_PIXELS = 2**17
 _MOST_BANDS = 16
@@ -22,6 +25,19 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+_CHANNELS = (1, 3, 4)
+_ROUNDING = 0.01
+# Fractions that peak between 1 and this may be a dark picture, or an overshoot of 0 to 1.
+_PLAINLY_BYTES = 16
+
+# HEIC may name its colours by the code points of ITU-T H.273 in place of a profile.
+_DISPLAY_P3 = 12
+_HDR_CURVES = (16, 18)
+_P3_TO_SRGB = np.array(
+    [[1.22494, -0.22494, 0], [-0.04206, 1.04206, 0], [-0.01964, -0.07864, 1.09827]], np.float32
+)
+_STRIP_ROWS = 256
 
 
 def resize(pixels: Pixels, height: int, width: int) -> Pixels:
@@ -111,3 +127,112 @@ def _on_white(image: Image.Image) -> Image.Image:
     page = Image.new("RGB", image.size, "white")
     page.paste(layer, mask=layer)
     return page
+
+
+def is_array(value: object) -> bool:
+    """NumPy's strings have a shape too, but they are paths and files like any others."""
+    shaped = hasattr(value, "shape") and hasattr(value, "dtype")
+    return shaped and not isinstance(value, str | bytes)
+
+
+def as_array(value: object) -> NDArray[Any]:
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise MediaError(f"NumPy cannot read this {type(value).__name__}: {error}") from error
+
+
+def channels_last(array: NDArray[Any]) -> NDArray[Any]:
+    """A view `[height, width, channels]` of one picture."""
+    if array.dtype.kind not in "buif":
+        raise MediaError(f"an array of {array.dtype} does not hold pixels; pass uint8 RGB")
+    if array.ndim == 4 and len(array) == 1:
+        array = array[0]
+    if array.ndim == 2:
+        return array[:, :, None]
+    if array.ndim == 3 and array.shape[2] in _CHANNELS:
+        return array
+    if array.ndim == 3 and array.shape[0] in _CHANNELS:
+        return array.transpose(1, 2, 0)
+    raise MediaError(
+        f"an array of shape {array.shape} is not one picture; "
+        "pass [height, width] or [height, width, channels] with 1, 3 or 4 channels"
+    )
+
+
+def white_level(arrays: Iterable[NDArray[Any]]) -> int:
+    """The value that means white. A video's frames are judged together, as some may be dark."""
+    unsure = [array for array in arrays if _stated_white(array) is None]
+    if not unsure:
+        return 255
+    low = float(np.min([array.min() for array in unsure]))
+    high = float(np.max([array.max() for array in unsure]))
+    if not np.isfinite([low, high]).all():
+        raise MediaError("the array holds NaN or infinite values")
+    if low >= -_ROUNDING and high <= 255 + _ROUNDING:
+        if high <= 1 + _ROUNDING and any(array.dtype.kind == "f" for array in unsure):
+            return 1
+        if high >= _PLAINLY_BYTES or all((array == array.round()).all() for array in unsure):
+            return 255
+    raise MediaError(
+        f"the array's values run from {low:g} to {high:g}, so their scale is unclear; "
+        "pass uint8 from 0 to 255, or floats from 0 to 1 with no normalisation"
+    )
+
+
+def to_bytes(array: NDArray[Any], white: int | None = None) -> Pixels:
+    """The array as uint8, where `white` stands in if its type does not give the scale."""
+    if array.dtype == np.uint8:
+        return array
+    scaled = array.astype(np.float32)
+    scaled *= 255 / (_stated_white(array) or white or white_level([array]))
+    return np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8)
+
+
+def _stated_white(array: NDArray[Any]) -> int | None:
+    return {"b1": 1, "u1": 255, "u2": 65_535}.get(array.dtype.str[1:])
+
+
+def in_srgb(image: Image.Image) -> Image.Image:
+    """An 8-bit picture with its colour space applied; `image` itself if that changes nothing."""
+    # A grey profile only bends the tone curve, and is left alone.
+    if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
+        return image
+    if profile := image.info.get("icc_profile"):
+        return _from_profile(image, profile)
+    codes = image.info.get("nclx_profile") or {}
+    if codes.get("transfer_characteristics") in _HDR_CURVES:
+        warnings.warn(
+            "an HDR picture could not be converted, so the model sees washed-out colours; "
+            "export it as SDR",
+            D3Warning,
+            stacklevel=2,
+        )
+    elif codes.get("color_primaries") == _DISPLAY_P3 and image.mode in ("RGB", "RGBA"):
+        return _from_display_p3(image)
+    return image
+
+
+def _from_profile(image: Image.Image, profile: bytes) -> Image.Image:
+    # A damaged profile, or one for another colour space, is ignored as viewers ignore it.
+    with suppress(ImageCms.PyCMSError, OSError, TypeError, ValueError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "srgb" in (source.profile.profile_description or "").lower():
+            return image
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        colours = image if image.mode in (mode, "CMYK") else image.convert(mode)
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(colours, source, srgb, outputMode=mode) or image
+    return image
+
+
+def _from_display_p3(image: Image.Image) -> Image.Image:
+    levels = np.linspace(0, 1, 256, dtype=np.float32)
+    to_light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+    pixels = np.array(image)
+    for top in range(0, image.height, _STRIP_ROWS):  # A whole photo in floats would take gigabytes.
+        strip = pixels[top : top + _STRIP_ROWS, :, :3]
+        light = (to_light[strip] @ _P3_TO_SRGB.T).clip(0, 1)
+        coded = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
+        strip[:] = np.rint(coded * 255)
+    return Image.fromarray(pixels)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol, Self
 
-from .._core.errors import MediaError, RequestError
+from .._core.errors import MediaError, RequestError, naming
 from .._core.limits import over_limit
-from .arrays import is_array
 from .inputs import MediaOptions, Video
-from .naming import naming
+from .pixels import is_array
 from .sources import is_encoded, resolve, short_name
 from .visuals import Visual
 
@@ -87,7 +86,7 @@ def _name(place: str, value: object) -> str:
 
 
 def _plan_picture(value: object, options: MediaOptions) -> _Medium:
-    from .pictures import Picture
+    from .images import Picture
 
     return Picture(value, options)
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from .._core.errors import BackendError, D3Warning
 from .._core.limits import Limits, over_limit
-from .._core.questions import Question, parse_questions
+from .._core.questions import Question, as_text, check_value, parse_questions
 from .._core.types import Answer, Questions, Response
 from .._core.urls import find_key
-from .._core.values import as_text, check_value
 from .._media import ImageInput, VideoInput
 from .._model import Model
 from .connection import Connection

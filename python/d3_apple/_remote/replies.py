@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, cast
 
-from .._core.answers import make_answer, probabilities_of
 from .._core.errors import BackendError, D3Error, LimitError, MediaError, RequestError
-from .._core.questions import Question
+from .._core.questions import Question, make_answer, probabilities_of
 from .._core.types import Answer, FailedAnswer
 from .connection import Connection, Reply
 

@@ -15,19 +15,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .._core.errors import D3Warning, MediaError, RequestError
+from .._core.errors import D3Warning, MediaError, RequestError, naming
 from .._core.limits import Limits, over_limit
 from .._core.types import Pixels
 from .._media import MediaOptions, Video
-from .._media.arrays import is_array
 from .._media.frames import OwnFrames
-from .._media.geometry import picture_size
-from .._media.naming import naming
-from .._media.pictures import Still
-from .._media.pixels import resize_image
+from .._media.images import Still
+from .._media.pixels import is_array, resize_image
 from .._media.sampling import SAMPLE_RATE
 from .._media.sources import Source, is_encoded, open_source, resolve, short_name
-from .._media.visuals import Visual
+from .._media.visuals import Visual, picture_size
 from .replies import Served
 
 # The formats that every server reads, by the bytes at an offset. A video of any other is "mp4".

@@ -1,14 +1,26 @@
-"""From any client's way of writing a request to the host's four arguments."""
+"""From any client's way of writing a request and its media to the host's four arguments.
 
+Media leave this module only as bytes. The host would take a string for a path or a URL to fetch.
+"""
+
+import base64
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.errors import MediaError, RequestError
-from .._core.limits import Limits
-from .assets import Assets
-from .attachments import Attachments, is_media_url, listed
+from .._core.errors import MediaError, RequestError, naming
+from .._core.limits import Limits, over_limit
+from .._core.questions import check_value
+from .._media import Video
 from .errors import quoted
+
+_DATA_URL = re.compile(r"data:([^,]{0,200});base64,", re.IGNORECASE)
+_WRAPPERS = ("image_url", "video_url", "url")
+_PLACE = re.compile(r"(images|videos)\[(\d+)\]")
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+_CLIENT_MADE = r"<image:[0-9a-f]{32}>"
+_LONGEST_PLACEHOLDER = 1000
 
 # An answer that overlooked one of these would look like a success. Other unknown fields are let by.
 _MEDIA_NAME = re.compile(
@@ -18,6 +30,174 @@ _MEDIA_NAME = re.compile(
 )
 _SERVED_FIELDS = {"images", "videos", "files", "assets"}
 _TYPED_PARTS = ("image_url", "video_url", "audio_url", "input_audio")
+
+
+class Attachments:
+    """Each `add` takes where the client put the medium, and gives what the text may call it."""
+
+    def __init__(self) -> None:
+        self.images: list[bytes] = []
+        self.videos: list[bytes | Video] = []
+        self._origins: dict[str, list[str]] = {"images": [], "videos": []}
+
+    def add_image(self, origin: str, item: object) -> str:
+        with naming(origin):
+            self.images.append(item if isinstance(item, bytes) else _decode(_unwrap(item)))
+        self._origins["images"].append(origin)
+        return f"image {len(self.images)}"
+
+    def add_video(self, origin: str, item: object) -> str:
+        with naming(origin):
+            self.videos.append(_video(_unwrap(item)))
+        self._origins["videos"].append(origin)
+        return f"video {len(self.videos)}"
+
+    def add_file(self, origin: str, item: object) -> str:
+        """A picture, unless its data URL says that it is a video."""
+        with naming(origin):
+            is_video = _stated_type(_unwrap(item)).startswith("video/")
+        return self.add_video(origin, item) if is_video else self.add_image(origin, item)
+
+    def with_origin(self, message: str) -> str:
+        """One of the host's messages, with the medium named as the client named it."""
+        place = _PLACE.match(message)
+        return self._origins[place[1]][int(place[2])] + message[place.end() :] if place else message
+
+
+def listed(fields: dict[str, Any], name: str) -> list[tuple[str, object]]:
+    """The items of an optional list, each with its place."""
+    items = fields.get(name)
+    if not isinstance(items, list | None):
+        raise RequestError(f"{name} must be a list; wrap it in [ ]")
+    return [(f"{name}[{index}]", item) for index, item in enumerate(items or ())]
+
+
+def is_media_url(item: object) -> bool:
+    return _stated_type(item).startswith(("image/", "video/", "audio/"))
+
+
+def _unwrap(item: object) -> object:
+    while isinstance(item, dict):
+        keys = [key for key in (*_WRAPPERS, "frames", "timestamps") if item.get(key) is not None]
+        if not keys or keys[0] not in _WRAPPERS:
+            break
+        if len(keys) > 1:
+            raise MediaError(f"{keys[1]} cannot stand beside {keys[0]}; give one of them")
+        item = item[keys[0]]
+    return item
+
+
+def _video(item: object) -> bytes | Video:
+    if isinstance(item, str) and _stated_type(item) == "video/jpeg":
+        item = item.split(",")[1:]  # vLLM's way to write frames
+    if isinstance(item, list):
+        item = {"frames": item}
+    if not isinstance(item, dict):
+        return _decode(item)
+    if "frames" not in item or not item.keys() <= {"frames", "timestamps"}:
+        raise MediaError('a video is a data URL, a list of frames, or {"frames", "timestamps"}')
+    frames = []
+    for place, frame in listed(item, "frames"):
+        with naming(place):
+            frames.append(_decode(_unwrap(frame)))
+    return Video(frames, item.get("timestamps"))
+
+
+def _stated_type(item: object) -> str:
+    header = _DATA_URL.match(item) if isinstance(item, str) else None
+    return header[1].lower() if header else ""
+
+
+def _decode(item: object) -> bytes:
+    if not isinstance(item, str):
+        raise MediaError("send a base64 data URL, or base64 alone, as a string")
+    if _stated_type(item).startswith("audio/"):
+        raise MediaError("audio is not served; the model reads text, pictures and video")
+    header = _DATA_URL.match(item)
+    try:
+        # Encoders differ in line breaks, padding and the last two letters of the alphabet.
+        text = item[header.end() if header else 0 :].encode("ascii")
+        letters = text.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
+        return base64.b64decode(letters + b"=" * (-len(letters) % 4), validate=True)
+    except ValueError:
+        reason = "" if header else "this server reads no path and fetches no URL, and "
+        raise MediaError(
+            f"{reason}this is not valid base64; send the file's bytes as a base64 data URL"
+        ) from None
+
+
+class Assets:
+    def __init__(
+        self, assets: object, parts: dict[str, bytes], media: Attachments, limits: Limits
+    ) -> None:
+        assets = {} if assets is None else assets
+        if not isinstance(assets, dict):
+            raise RequestError("assets must map each placeholder to a picture")
+        if len(assets) > limits.pictures:
+            raise over_limit(limits, "pictures", f"the request has {len(assets):,} assets")
+        check_value(list(assets), "a placeholder", limits)
+        self._media = media
+        self._contents = {name: _content(name, asset, parts) for name, asset in assets.items()}
+        if unclaimed := parts.keys() - {asset.get("part") for asset in assets.values()}:
+            raise MediaError(f"no entry of assets names the part {quoted(min(unclaimed))}")
+        self._wordings: dict[str, str] = {}
+        names = [_whole(name) for name in sorted(assets, key=len, reverse=True)]
+        either = "|".join([*names, _CLIENT_MADE])
+        # Some clients write "image:" before the name that is their key.
+        prefix = r"(?:image:(?=\w))??" if names else ""
+        self._mention = re.compile(f"{prefix}({either})", re.ASCII)
+
+    def reword(self, value: Any) -> Any:
+        """A JSON value with every placeholder in it replaced."""
+        if isinstance(value, str):
+            return self._mention.sub(lambda found: self._wording(found[1]), value)
+        if isinstance(value, list):
+            return [self.reword(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        reworded = {self.reword(key): self.reword(item) for key, item in value.items()}
+        if len(reworded) < len(value):
+            raise RequestError("a placeholder used as a key reads the same as another key")
+        return reworded
+
+    def attach_unmentioned(self) -> None:
+        for name in self._contents:
+            self._wording(name)
+
+    def _wording(self, name: str) -> str:
+        if name not in self._contents:
+            raise MediaError(
+                f"the text mentions {name}, but no such asset was sent; pass the Image itself in "
+                "the state, or list it in assets"
+            )
+        if name not in self._wordings:
+            self._wordings[name] = self._media.add_image(_origin(name), self._contents[name])
+        return self._wordings[name]
+
+
+def _content(name: str, asset: object, parts: dict[str, bytes]) -> object:
+    if not name.strip() or len(name) > _LONGEST_PLACEHOLDER:
+        raise MediaError(
+            f"{_origin(name)}: a placeholder has 1 to {_LONGEST_PLACEHOLDER} characters"
+        )
+    if not isinstance(asset, dict) or asset.get("type") != "image":
+        raise MediaError(f'{_origin(name)}: only assets of "type": "image" are served')
+    part, inline = asset.get("part"), asset.get("data_base64")
+    if (part is None) == (inline is None):
+        raise MediaError(f"{_origin(name)}: give either part or data_base64")
+    if part is not None and not (isinstance(part, str) and part in parts):
+        raise MediaError(f"{_origin(name)}: the body has no part {quoted(str(part))}")
+    return inline if part is None else parts[part]
+
+
+def _whole(name: str) -> str:
+    """The pattern of a placeholder, by which "cat" is not found in "category"."""
+    before, after = (r"\b" if re.match(r"\w", end, re.ASCII) else "" for end in (name[0], name[-1]))
+    return before + re.escape(name) + after
+
+
+def _origin(name: str) -> str:
+    return f"assets[{quoted(name)}]"
 
 
 @dataclass(frozen=True)

@@ -3,26 +3,29 @@
 import datetime
 import io
 import time
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, cast
 
 from .._checkpoints.catalog import SAMPLE, find_release
 from .._core import __version__
-from .._core.answers import make_answer, probabilities_of
-from .._core.errors import RequestError
-from .._core.questions import parse_question
+from .._core.errors import D3Warning, RequestError
+from .._core.questions import make_answer, parse_question, probabilities_of
 from .._core.types import FailedAnswer, Response
 from .._host.local import LocalModel
 from .._host.prepare import Prepared
 from .._sample import NOTICE
-from .cautions import collecting_warnings
+from .body import open_envelope
 from .dialects import read_ask
-from .envelope import open_envelope
 from .errors import Refusal, failed_questions, invalid, quoted
 from .settings import Settings
 
 _CLIENTS_DEFAULT = "jev-latest"
+
+_collected: ContextVar[list[str] | None] = ContextVar("cautions", default=None)
 
 
 @dataclass(frozen=True)
@@ -134,3 +137,34 @@ class Service:
                 f"which {_CLIENTS_DEFAULT!r} also names"
             )
             raise Refusal(404, "not_found_error", message)
+
+
+@contextmanager
+def routing_warnings() -> Iterator[None]:
+    """Enter this once, around the server's life: Python's handling of warnings is global."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", D3Warning)
+        show = warnings.showwarning
+
+        def route(
+            message: Warning | str, category: type[Warning], *rest: Any, **named: Any
+        ) -> None:
+            collected = _collected.get()
+            if collected is not None and issubclass(category, D3Warning):
+                collected.append(str(message))
+            else:
+                show(message, category, *rest, **named)
+
+        warnings.showwarning = route
+        yield
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """The warnings that this thread raises meanwhile."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)

@@ -15,8 +15,7 @@ from tokenizers import decoders, models, trainers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from .._checkpoints import checkpoint
-from .._checkpoints.config import read_config
-from .._checkpoints.decision import AttentionMode
+from .._checkpoints.config import AttentionMode, read_config
 from .._checkpoints.shapes import backbone_shapes, is_offset_norm
 from .._checkpoints.tensors import narrow, write_tensors
 from .._checkpoints.weights import SINGLE_FILE

@@ -1,16 +1,28 @@
 """A rule: a question, the part of its answer to watch, and when that counts as happening."""
 
+import os
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, TypeAlias
 
-from .._core.answers import probabilities_of
-from .._core.errors import RequestError
+from .._core.errors import RequestError, closest, naming
+from .._core.files import read_text, source_name
 from .._core.limits import Limits
-from .._core.questions import MAX_LEVELS, MAX_OPTIONS
-from .._core.spelling import closest
-from .._core.values import check_value
+from .._core.questions import MAX_LEVELS, MAX_OPTIONS, check_value, probabilities_of
 from .trigger import Trigger, checked_trigger
+
+VERSION = 1
+# What the same things are called in a request, and in other watchers.
+_SYNONYMS = {
+    "instructions": "question",
+    "prompt": "question",
+    "criteria": "options",
+    "choices": "options",
+    "choice": "option",
+    "threshold": "on",
+}
+_SHAPE = 'write each rule as a line [rules.NAME] and then question = "..."'
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,10 @@ class Rule:
         _watched_keys(self)
         for field in "question", "options", "levels":
             check_value(getattr(self, field), field, Limits())
+
+
+Rules: TypeAlias = Mapping[str, Rule | str] | str | os.PathLike[str]
+_FIELDS = [field.name for field in fields(Rule)]
 
 
 def trigger_of(rule: Rule) -> Trigger:
@@ -136,3 +152,57 @@ def _names(field: str, given: object, most: int) -> list[str]:
     if not texts or not 2 <= len(names) <= most or len(set(names)) < len(names):
         raise RequestError(f'{field} must list 2 to {most} different names, such as ["a", "b"]')
     return names
+
+
+def read_rules(path: str | os.PathLike[str]) -> dict[str, Rule]:
+    """The rules of a TOML file, by name. A mistake is reported with its rule and field."""
+    text = read_text(path)
+    with naming(source_name(path)):
+        try:
+            document = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            pasted = "\u201c" in text or "\u00a0" in text
+            hint = "; use straight quotes and plain spaces" if pasted else ""
+            raise RequestError(f"this is not valid TOML: {error}{hint}") from None
+        version = document.pop("version", VERSION)
+        if str(version) != str(VERSION):
+            raise RequestError(
+                f"version is {version!r}, but this release reads only version = {VERSION}; "
+                "correct it, or upgrade d3-apple"
+            )
+        tables = document.pop("rules", None)
+        for key in document:
+            advice = _SHAPE if key in _FIELDS else suggestion(key, ["rules", "version"])
+            raise RequestError(f"unknown key {key!r}; {advice}")
+        if not isinstance(tables, dict) or not tables:
+            raise RequestError(f"there are no named rules; {_SHAPE}")
+        return as_rules({name: _rule(name, table) for name, table in tables.items()})
+
+
+def as_rules(rules: Rules) -> dict[str, Rule]:
+    """Rules by name, from any form that a caller may give."""
+    if isinstance(rules, str | os.PathLike):
+        return read_rules(rules)
+    if not isinstance(rules, Mapping) or not rules:
+        raise RequestError('rules are a file, or names with a Rule each: {"door": Rule("...")}')
+    checked = {}
+    for name, rule in rules.items():
+        with naming(f"rule {name!r}"):
+            if not isinstance(name, str) or not name:
+                raise RequestError("its name must be some text")
+            check_value(name, "its name", Limits())
+            checked[name] = rule if isinstance(rule, Rule) else Rule(rule)
+    return checked
+
+
+def _rule(name: str, table: object) -> Rule:
+    with naming(f"rule {name!r}"):
+        if not isinstance(table, dict):
+            raise RequestError(_SHAPE)
+        for key in table:
+            if key not in _FIELDS:
+                advice = suggestion(_SYNONYMS.get(key, key), _FIELDS)
+                raise RequestError(f"unknown field {key!r}; {advice}")
+        if "question" not in table:
+            raise RequestError('question is missing; add question = "..."')
+        return Rule(**table)

@@ -9,8 +9,8 @@ import numpy as np
 from .._core.types import Pixels
 from .._host.local import LocalModel
 from .._media import MediaOptions
-from .._media.geometry import frame_size
 from .._media.pixels import resize, to_rgb
+from .._media.visuals import frame_size
 from .._model import Model
 from .settings import Settings
 from .window import Span, Window

@@ -15,8 +15,7 @@ from .._model import Model
 from .evaluator import Judge
 from .events import Event, SourceEvent
 from .looker import Looker
-from .rule_files import Rules, as_rules
-from .rules import Rule
+from .rules import Rule, Rules, as_rules
 from .sampler import Sampler
 from .settings import TIMEOUT, Options, Settings, check_seconds
 from .sources.address import Camera, File, Source, Stream, find_source
@@ -100,9 +99,7 @@ def checked_source(value: object) -> Source:
 def events_of(
     model: Model, source: Source, rules: Mapping[str, Rule], settings: Settings, timeout: float
 ) -> Generator[Event, None, None]:
-    from .sources.recordings import (
-        recorded_spans,  # OpenCV loads only once there is a source to read.
-    )
+    from .sources.recordings import recorded_spans
 
     judge, sampler = Judge(model, rules, settings), Sampler(model, settings)
     if not isinstance(source, File):

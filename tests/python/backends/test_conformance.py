@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import d3_apple
+from d3_apple._checkpoints.config import ATTENTION_MODES
 from d3_apple._checkpoints.coreml_bundle import BUNDLE_MODES
-from d3_apple._checkpoints.decision import ATTENTION_MODES
 from support.cases import QUESTIONS, REQUESTS, STATE, largest_gap, noise, probabilities
 from support.oracle import oracle_for
 

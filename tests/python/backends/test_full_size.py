@@ -6,7 +6,7 @@ import pytest
 import tokenizers
 
 import d3_apple
-from d3_apple._checkpoints.decision import ATTENTION_MODES
+from d3_apple._checkpoints.config import ATTENTION_MODES
 from d3_apple._tools.architectures import PUBLISHED
 from d3_apple._tools.synthetic import write_random_checkpoint
 from support.cases import REQUESTS, largest_gap, probabilities

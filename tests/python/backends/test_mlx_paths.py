@@ -17,7 +17,7 @@ from d3_apple._backends.mlx import device, layers, parameters, scan, thread
 from d3_apple._backends.mlx.cpu import blas
 from d3_apple._backends.mlx.cpu import kernels as cpu_kernels
 from d3_apple._backends.mlx.kernels import Kernels
-from d3_apple._checkpoints.decision import ATTENTION_MODES
+from d3_apple._checkpoints.config import ATTENTION_MODES
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
 from d3_apple._tools.architectures import TINY

@@ -10,8 +10,7 @@ from d3_apple._backends.base import BackendOptions, Savings
 from d3_apple._backends.mlx.parameters import Linear
 from d3_apple._checkpoints import hub
 from d3_apple._checkpoints.checkpoint import open_checkpoint
-from d3_apple._checkpoints.config import read_config
-from d3_apple._checkpoints.decision import ATTENTION_MODES
+from d3_apple._checkpoints.config import ATTENTION_MODES, read_config
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
 from d3_apple._tools.architectures import PUBLISHED, TINY

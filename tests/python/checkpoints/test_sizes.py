@@ -7,8 +7,7 @@ import torch
 from transformers import Qwen3_5Config, Qwen3_5Model
 
 from d3_apple._checkpoints.catalog import RELEASES
-from d3_apple._checkpoints.config import read_config
-from d3_apple._checkpoints.decision import read_decision
+from d3_apple._checkpoints.config import read_config, read_decision
 from d3_apple._checkpoints.shapes import backbone_shapes, parameter_count
 from d3_apple._tools.architectures import PUBLISHED
 from support import golden

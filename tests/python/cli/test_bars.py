@@ -7,8 +7,7 @@ from rich.console import Console
 
 from d3_apple import Limits
 from d3_apple._cli.bars import show_answers
-from d3_apple._core.answers import make_answer
-from d3_apple._core.questions import parse_question
+from d3_apple._core.questions import make_answer, parse_question
 
 
 def shown(question, weights, key="q", encoding="utf-8", **options):

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from d3_apple._sample import QUESTIONS
-from d3_apple._tools.compare import layers
-from d3_apple._tools.compare.builtin import builtin_cases
-from d3_apple._tools.compare.cases import Case
-from d3_apple._tools.compare.comparison import Comparison
+from d3_apple._tools.compare import differences
+from d3_apple._tools.compare.cases import Case, builtin_cases
+from d3_apple._tools.compare.comparison import Comparison, report
 from d3_apple._tools.compare.differences import Differences
-from d3_apple._tools.compare.outcomes import Outcome, Prompt, Source
-from d3_apple._tools.compare.report import report
+from d3_apple._tools.compare.recording import Outcome, Prompt, Source
 
 SOURCE = Source("m", "mlx")
 
@@ -67,9 +65,9 @@ def test_one_huge_state_does_not_hide_the_others():
     states = np.array([[1e4, 0], [1, 0], [1, 0], [1, 0]], np.float32)
     moved, broken = states.copy(), states * np.nan
     moved[1, 1] = 1
-    distances = layers.distances([states] * 3, [states, moved, broken])
+    distances = differences.distances([states] * 3, [states, moved, broken])
     assert distances == [0, pytest.approx(0.5), None]
-    assert [layers.first_past(distances, limit) for limit in (0.1, 0.9)] == [1, 2]
+    assert [differences.first_past(distances, limit) for limit in (0.1, 0.9)] == [1, 2]
 
 
 def test_the_built_in_requests_hold_the_questions_that_the_sample_knows():

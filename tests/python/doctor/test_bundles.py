@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from d3_apple._tools.doctor.coreml_paths import coreml_checks
 from d3_apple._tools.doctor.own_model import model_checks
+from d3_apple._tools.doctor.paths import coreml_checks
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 
 from d3_apple import BackendError, D3Warning
 from d3_apple._checkpoints import hub
-from d3_apple._tools.doctor import examination, facts
+from d3_apple._tools.doctor import examination
 from d3_apple._tools.doctor.checks import Check, Failure, Skip
 
 
@@ -72,7 +72,7 @@ def test_a_skip_is_no_failure(d3, only):
 
 def test_cached_models_are_listed(monkeypatch, tmp_path):
     monkeypatch.setattr(hub, "downloaded", lambda model: model.repo.endswith("lite") and tmp_path)
-    assert facts.facts()["cached"] == ["d3-lite"]
+    assert examination.facts()["cached"] == ["d3-lite"]
 
 
 @pytest.mark.parametrize(

@@ -10,16 +10,16 @@ from d3_apple._backends.base import BackendOptions
 from d3_apple._backends.mlx import kernels, parameters, text
 from d3_apple._backends.mlx.cpu import blas
 from d3_apple._media import clips, visuals
-from d3_apple._tools.doctor import basics, mlx_paths, under_test
+from d3_apple._tools.doctor import checks, paths, under_test
 from d3_apple._tools.doctor.checks import Failure
 
 
-def run(checks, name):
-    return next(check for check in checks if check.name == name).run()
+def run(listed, name):
+    return next(check for check in listed if check.name == name).run()
 
 
 def basic(name):
-    return run(basics.basic_checks(), name)
+    return run(checks.basic_checks(), name)
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def test_a_wrong_fused_scan_fails_even_if_it_falls_back(wide, monkeypatch, fault
         return operator(q, k, v, decay if sound else decay * 0.9, beta, state)
 
     monkeypatch.setattr(mx.fast, "gated_delta_update", wrong)
-    result = run(mlx_paths.real_heads_checks(wide), "fused scan, float32")
+    result = run(paths.real_heads_checks(wide), "fused scan, float32")
     assert (result.status, set(shapes)) == ("fail", {(16, 128)})
     assert ("using a slower scan" if fault == "at load" else "off the plain path") in result.detail
     assert "D3_SCAN=chunked" in result.remedy
@@ -62,14 +62,14 @@ def test_a_fault_that_hides_in_the_16_bit_tolerance_shows_in_the_layers(narrow, 
 def test_a_wrong_saving_fails_its_own_line_alone(narrow, monkeypatch, tmp_path):
     monkeypatch.setattr(text, "fork_layer", lambda config, mode: len(config.layer_types))
     names = "fast path: share beginning", "fast path: last token"
-    results = [run(mlx_paths.tiny_checks(narrow, tmp_path), name) for name in names]
+    results = [run(paths.tiny_checks(narrow, tmp_path), name) for name in names]
     assert [result.status for result in results] == ["fail", "pass"]
 
 
 def test_a_wrong_quantised_product_fails(narrow, monkeypatch, tmp_path):
     product = parameters.QuantizedLinear.__call__
     monkeypatch.setattr(parameters.QuantizedLinear, "__call__", lambda *given: -product(*given))
-    result = run(mlx_paths.tiny_checks(narrow, tmp_path), "8-bit MLX bundle")
+    result = run(paths.tiny_checks(narrow, tmp_path), "8-bit MLX bundle")
     assert (result.status, result.detail[:18]) == ("fail", "off the plain path")
 
 
@@ -141,11 +141,11 @@ def test_the_reference_leaves_the_gpu_and_returns_to_it(monkeypatch):
 def test_without_mlx_one_line_fails_and_the_rest_are_skipped(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "mlx.core", None)
     assert (basic("MLX").status, basic("sample model's answers").status) == ("fail", "skip")
-    checks = mlx_paths.tiny_checks(under_test.tiny_subject(tmp_path), tmp_path)
-    assert {check.run().status for check in checks} == {"skip"}
+    listed = paths.tiny_checks(under_test.tiny_subject(tmp_path), tmp_path)
+    assert {check.run().status for check in listed} == {"skip"}
 
 
 def test_without_mlx_vlm_its_lines_say_how_to_get_it(wide, monkeypatch):
-    monkeypatch.setattr(mlx_paths, "installed_versions", lambda packages: {})
-    result = run(mlx_paths.real_heads_checks(wide), "mlx-vlm, float32")
+    monkeypatch.setattr(paths, "installed_versions", lambda packages: {})
+    result = run(paths.real_heads_checks(wide), "mlx-vlm, float32")
     assert (result.status, "d3-apple[mlx-vlm]" in result.detail) == ("skip", True)

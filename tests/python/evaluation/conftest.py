@@ -4,9 +4,8 @@ import pytest
 
 from d3_apple import Model, RequestError
 from d3_apple._cli.options import ModelFlags
-from d3_apple._core.answers import make_answer
 from d3_apple._core.limits import Limits
-from d3_apple._core.questions import parse_question
+from d3_apple._core.questions import make_answer, parse_question
 
 
 class ScriptedModel(Model):

@@ -2,9 +2,8 @@
 
 import pytest
 
-from d3_apple._tools.evaluation.clips import Clip, Period
-from d3_apple._tools.evaluation.problems import Origin
-from d3_apple._tools.evaluation.recording import Recording
+from d3_apple._tools.evaluation.cases import Origin
+from d3_apple._tools.evaluation.clips import Clip, Period, Recording
 from d3_apple._tools.evaluation.tuning import summarise_clips
 from d3_apple._watch.rules import Rule
 

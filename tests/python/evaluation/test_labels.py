@@ -3,7 +3,7 @@ import pytest
 from d3_apple import RequestError
 from d3_apple._core.limits import Limits
 from d3_apple._core.questions import parse_question
-from d3_apple._tools.evaluation.labels import option_names, read_label
+from d3_apple._tools.evaluation.cases import option_names, read_label
 
 
 def question(kind, criteria=None):

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from d3_apple import LimitError, Limits, RequestError
-from d3_apple._core.answers import make_answer
-from d3_apple._core.questions import parse_question
+from d3_apple._core.questions import make_answer, parse_question
 from d3_apple._host.prompts.template import OwnWording
 from support import golden
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from d3_apple._core.errors import D3Warning, MediaError
 from d3_apple._media import MediaOptions, capture, clips, plan_media
-from d3_apple._media.tracks import Track, read_track
+from d3_apple._media.containers import Track, read_track
 from support.media import (
     MEDIA,
     QUARTERS,

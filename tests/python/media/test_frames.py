@@ -6,8 +6,8 @@ from PIL import Image
 
 from d3_apple._core.errors import MediaError
 from d3_apple._media import Video
-from d3_apple._media.geometry import frame_size
 from d3_apple._media.pixels import resize, to_rgb
+from d3_apple._media.visuals import frame_size
 from support.media import encoded, frames_of, noise, read_video
 
 

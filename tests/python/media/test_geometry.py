@@ -8,9 +8,8 @@ from PIL import Image
 
 from d3_apple._core.errors import MediaError, RequestError
 from d3_apple._media import MediaOptions
-from d3_apple._media.geometry import count_tokens, frame_size, picture_size
 from d3_apple._media.pixels import resize
-from d3_apple._media.visuals import FramePair
+from d3_apple._media.visuals import FramePair, count_tokens, frame_size, picture_size
 from support.media import MEDIA, distance, frames_of, noise, read_picture, read_video
 
 GOLDEN = MEDIA.parents[2] / "shared" / "golden" / "geometry.json"

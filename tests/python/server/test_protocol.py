@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from d3_apple import Limits
-from d3_apple._server.body import zstd
-from d3_apple._server.envelope import open_envelope
+from d3_apple._server.body import open_envelope, zstd
 from d3_apple._server.service import Service
 from d3_apple._server.settings import Settings
 from support.serving import ONE, b64, metric

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from d3_apple._core.answers import probabilities_of
+from d3_apple._core.questions import probabilities_of
 
 STATE = {"ticket": "The parcel came late and the box was crushed.", "order": 58821}
 QUESTIONS = {

@@ -12,11 +12,11 @@ from tokenizers.pre_tokenizers import Split
 
 import d3_apple
 from d3_apple._backends.coreml.feeds import pack
-from d3_apple._core.answers import make_answer
 from d3_apple._core.errors import MediaError
-from d3_apple._media.geometry import frame_size, picture_size
+from d3_apple._core.questions import make_answer
 from d3_apple._media.pixels import resize
 from d3_apple._media.sampling import choose_own, pair_up
+from d3_apple._media.visuals import frame_size, picture_size
 from support import golden
 from support.cases import noise
 from swift import awkward

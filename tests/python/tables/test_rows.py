@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from d3_apple import D3Error, Limits, RequestError
-from d3_apple._core.text import read_text
+from d3_apple._core.files import read_text
 from d3_apple._tools.tables.rows import read_rows
 
 REQUEST = {"state": "Zoë 배송 🙂\u2028", "questions": {"q": {"type": "noul"}}}

@@ -7,8 +7,7 @@ from ..._checkpoints.checkpoint import HostParts
 from ..._checkpoints.coreml_bundle import open_bundle
 from ..._core.errors import BackendError
 from ..base import BackendOptions
-from .backend import CoreMLBackend
-from .runtime import Runtime
+from .backend import CoreMLBackend, Runtime
 from .tools import require_coremltools
 
 COREML_BACKENDS = ("coreml", "coreml-sim")

@@ -1,7 +1,8 @@
-"""A bundle as a back end: choosing buckets, feeding graphs, and checking each before its use."""
+"""A bundle as a backend: choosing buckets, feeding graphs, and checking each before its use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,10 +13,26 @@ from ..._media.visuals import MERGE, PATCH, FramePair
 from ..base import Backend, Hidden, Prompts
 from ..positions import text_positions
 from .feeds import Patches, pack, repeated_patches, text_inputs, vision_inputs
-from .runtime import Runtime, Tensors
+
+Tensors: TypeAlias = Mapping[str, Floats]
 
 _PATCHES_A_TOKEN = MERGE**2
 _SUGGESTED_STEP = 64
+
+
+class Runtime(Protocol):
+    """Graphs are named by path and loaded on first use. Every failure is a D3Error."""
+
+    def locate(self, folder: Path, name: str) -> Path:
+        """The form of a bundle's graph that this runtime takes."""
+
+    def predict(self, graph: Path, inputs: Tensors) -> Tensors:
+        """Tensors are float32 on both sides, whatever the graph computes in."""
+
+    def placement(self, graph: Path) -> dict[str, int]:
+        """How many ops are planned for each of "cpu", "gpu" and "neural_engine"."""
+
+    def close(self) -> None: ...
 
 
 class CoreMLBackend(Backend):

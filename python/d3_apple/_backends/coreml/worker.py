@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from ..._checkpoints.coreml_bundle import graph_path
 from ..._core.errors import BackendError
-from .runtime import Tensors
+from .backend import Tensors
 
 _LOG_TAIL = 4096
 _LAST_WORDS = 300

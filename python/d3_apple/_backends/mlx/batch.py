@@ -7,7 +7,7 @@ from functools import cached_property
 import mlx.core as mx
 import numpy as np
 
-from ..._checkpoints.decision import AttentionMode
+from ..._checkpoints.config import AttentionMode
 from ..._core.types import Ints
 from ..base import visible
 from .device import from_numpy

@@ -12,8 +12,7 @@ from functools import lru_cache, partial
 import mlx.core as mx
 import numpy as np
 
-from ..._checkpoints.config import TextConfig
-from ..._checkpoints.decision import AttentionMode
+from ..._checkpoints.config import AttentionMode, TextConfig
 from ..._checkpoints.shapes import EMBEDDINGS
 from ..._core.types import Floats, Ints
 from ..base import Hidden, Prompts, Savings, fork_layer

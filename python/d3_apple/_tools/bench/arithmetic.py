@@ -4,8 +4,7 @@ import math
 from collections.abc import Container, Sequence
 
 from ..._backends.base import Savings, fork_layer
-from ..._checkpoints.config import Config, TextConfig, VisionConfig
-from ..._checkpoints.decision import AttentionMode
+from ..._checkpoints.config import AttentionMode, Config, TextConfig, VisionConfig
 from ..._checkpoints.shapes import layer_shapes
 from ..._host.prepare import Prepared
 from ..._media.visuals import MERGE, PATCH_VALUES

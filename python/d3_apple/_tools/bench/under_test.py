@@ -10,8 +10,8 @@ from ..._backends.memory import require_download_fits
 from ..._checkpoints import hub
 from ..._checkpoints.catalog import Release, find_release
 from ..._checkpoints.checkpoint import open_checkpoint
+from ..._checkpoints.config import ATTENTION_MODES
 from ..._checkpoints.coreml_bundle import is_bundle
-from ..._checkpoints.decision import ATTENTION_MODES
 from ..._core.errors import BackendError, CheckpointError
 from ..._core.urls import is_url
 from ..architectures import PUBLISHED

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._core.types import Pixels
-from ..._media.geometry import frame_size
 from ..._media.pixels import resize
+from ..._media.visuals import frame_size
 
 LOOK_PIXELS = 100_352
 CLIP_FILE = "clip.mp4"

@@ -1,4 +1,4 @@
-"""How two sides' outcomes differ, question by question."""
+"""How two targets' outcomes differ: question by question, and where in the network they part."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,11 +7,16 @@ from typing import Self
 import numpy as np
 
 from ..._core.errors import D3Error
+from ..._core.types import Floats
 from .cases import Case
-from .outcomes import Outcome
+from .recording import Outcome
 
 SAME_IN_FLOAT32 = 1e-4
 SAME_IN_16_BITS = 0.04
+
+# In the small models that we can run, rounding alone stays well under these.
+DIVERGED_IN_FLOAT32 = 1e-3
+DIVERGED_IN_16_BITS = 0.05
 
 
 @dataclass(frozen=True)
@@ -108,3 +113,38 @@ class Differences:
 
 def _option_name(case: Case, key: str, option: str) -> str:
     return f"level {option}" if case.questions[key]["type"] == "score" else option
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """One prompt, followed through the layers of both sides."""
+
+    request: str
+    question: str
+    distances: list[float | None]  # after each layer; None where a state is not finite
+    first_layer: int | None  # counted from 0, as the checkpoint's tensors are
+
+
+def distances(reference: Sequence[Floats], candidate: Sequence[Floats]) -> list[float | None]:
+    """After each layer, how far a typical token's state has moved, as a share of its length.
+
+    Each token is measured against itself, since a few have states far longer than the rest.
+    The list is empty if the sides differ in layers, width or tokens.
+    """
+    if [state.shape for state in reference] != [state.shape for state in candidate]:
+        return []
+    with np.errstate(all="ignore"):
+        found = [
+            np.sqrt(np.mean(_squared(given - expected) / _squared(expected)))
+            for expected, given in zip(reference, candidate, strict=True)
+        ]
+    return [float(distance) if np.isfinite(distance) else None for distance in found]
+
+
+def first_past(measured: Sequence[float | None], limit: float) -> int | None:
+    past = (layer for layer, size in enumerate(measured) if size is None or size > limit)
+    return next(past, None)
+
+
+def _squared(states: Floats) -> Floats:
+    return np.asarray(np.square(states).sum(axis=1))

@@ -1,22 +1,28 @@
-"""Our own models as sides: in this process, or on a server."""
+"""Our own models as targets, and their prompts against those of a checkpoint's own code."""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from ..._backends.coreml.backend import CoreMLBackend
 from ..._checkpoints.checkpoint import CONFIG
 from ..._checkpoints.documents import reading_json
 from ..._core.errors import RequestError
+from ..._core.limits import Limits
+from ..._core.questions import parse_question
 from ..._core.types import Floats
 from ..._host.local import LocalModel
-from ..._host.prompts.snapshot import has_prompt_code
+from ..._host.prompts.snapshot import SnapshotWording, has_prompt_code
+from ..._host.prompts.template import AFTER_STATE, OwnWording
 from ..._media.sources import short_name
 from ..._model import Model
 from .cases import Case
-from .outcomes import Answerer, Outcome, Prompt, Source
-from .wording import misworded
+from .recording import Answerer, Outcome, Prompt, Source
 
 _BUNDLE_PRECISIONS = {"fp32": "float32", "fp16": "float16"}
+
+_BEFORE, _AFTER = 15, 25
 
 
 class Local(Answerer):
@@ -68,3 +74,26 @@ def _precision(model: LocalModel, folder: Path) -> str:
     with reading_json(folder / CONFIG) as config:
         bits = (config.get("quantization") or {}).get("bits")
     return f"{engine.dtype} with {bits}-bit weights" if bits else engine.dtype
+
+
+def misworded(
+    cases: Sequence[Case], folder: Path, codes: Sequence[str], limits: Limits
+) -> list[str]:
+    """For each prompt that differs, the place where it starts to."""
+    wordings, found = (OwnWording(codes), SnapshotWording(folder, codes)), []
+    for case in cases:
+        for key, given in case.questions.items():
+            question, place = parse_question(given, limits), f"{case.name}, {key}"
+            try:
+                ours, theirs = (
+                    wording.state_block(case.state) + AFTER_STATE + wording.question_block(question)
+                    for wording in wordings
+                )
+            except RequestError as error:
+                found.append(f"{place}: the checkpoint's code refuses it ({error})")
+                continue
+            if ours != theirs:
+                same = len(list(takewhile(bool, map(eq, ours, theirs))))
+                near = slice(max(0, same - _BEFORE), same + _AFTER)
+                found.append(f"{place}: {ours[near]!r} for the checkpoint's {theirs[near]!r}")
+    return found

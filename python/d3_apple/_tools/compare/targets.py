@@ -22,8 +22,7 @@ from ..._media.sources import short_name
 from . import upstream
 from .cases import Case
 from .models import Local, Served
-from .outcomes import UPSTREAM, Answerer
-from .recording import Recording
+from .recording import UPSTREAM, Answerer, Recording
 
 SETTINGS = ("backend", "dtype", "compute-units", "max-pixels", "revision", "api-key")
 DTYPES = ("float32", "float16", "bfloat16")

@@ -11,7 +11,7 @@ from ..._core.errors import BackendError, CheckpointError
 from ..._core.types import Floats
 from ..._host.prompts.snapshot import CODE_FILES, has_prompt_code, import_snapshot
 from .cases import Case
-from .outcomes import UPSTREAM, Answerer, Outcome, Prompt, Source
+from .recording import UPSTREAM, Answerer, Outcome, Prompt, Source
 
 DTYPES = ("bfloat16", "float32")
 _INSTALL = "pip install torch torchvision accelerate transformers==5.17.0"

@@ -1,15 +1,43 @@
-"""Every check, in order."""
+"""What the report says about the machine, then every check in order."""
 
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from .basics import basic_checks
-from .checks import Check, Result
-from .coreml_paths import coreml_checks
-from .mlx_paths import real_heads_checks, tiny_checks
+from ..._backends.mlx.cpu import blas
+from ..._checkpoints import hub
+from ..._checkpoints.catalog import RELEASES
+from ..machine import describe_machine, installed_versions
+from .checks import Check, Result, basic_checks
 from .own_model import model_checks
+from .paths import coreml_checks, real_heads_checks, tiny_checks
 from .under_test import real_heads_subject, tiny_subject
+
+_PACKAGES = (
+    *("d3-apple", "mlx", "mlx-vlm", "coremltools", "numpy", "tokenizers", "pillow"),
+    *("opencv-python", "opencv-python-headless", "huggingface_hub", "torch", "transformers"),
+)
+
+
+def facts() -> dict[str, Any]:
+    return {
+        **describe_machine(),
+        "blas": blas.load_before_mlx().name,
+        "versions": installed_versions(_PACKAGES),
+        "cached": _cached_models(),
+    }
+
+
+def _cached_models() -> list[str]:
+    names = []
+    for release in RELEASES:
+        try:
+            if hub.downloaded(hub.HubModel(release.repo, release.revision)):
+                names.append(release.name)
+        except Exception as error:  # a broken installation is what the report is for
+            return [f"unknown ({error!r})"]
+    return names
 
 
 def examine(model: Path | None, compute_units: str | None) -> Iterator[Result]:

@@ -22,9 +22,9 @@ from ..._checkpoints.coreml_bundle import (
 from ..._checkpoints.documents import REFETCH
 from ..._core.errors import CheckpointError, D3Error
 from ..._core.urls import is_url
-from ..compare.builtin import builtin_cases
+from ..compare.cases import builtin_cases
 from .checks import Check, Skip
-from .coreml_paths import require_backend
+from .paths import require_backend
 from .under_test import Subject
 
 _DEVICES = {"cpu": "CPU", "gpu": "GPU", "neural_engine": "Neural Engine"}

@@ -12,13 +12,18 @@ from ..._backends.base import BackendOptions, Savings
 from ..._core.types import Floats
 from ..architectures import TINY, Architecture
 from ..compare.cases import Case
-from ..compare.differences import SAME_IN_16_BITS, SAME_IN_FLOAT32, Differences
-from ..compare.layers import DIVERGED_IN_16_BITS, distances, first_past
-from ..compare.outcomes import Answerer, Outcome
+from ..compare.differences import (
+    DIVERGED_IN_16_BITS,
+    SAME_IN_16_BITS,
+    SAME_IN_FLOAT32,
+    Differences,
+    distances,
+    first_past,
+)
+from ..compare.recording import Answerer, Outcome
 from ..compare.targets import open_local
 from ..synthetic import train_tokenizer, write_random_checkpoint
-from .basics import require_mlx
-from .checks import Failure, Skip
+from .checks import Failure, Skip, require_mlx
 
 NOTHING_SAVED = Savings(**{saving.name: False for saving in fields(Savings)})
 PLAIN = BackendOptions(dtype="float32", scan="plain", savings=NOTHING_SAVED)

@@ -1,21 +1,24 @@
-"""Clips with the spans of time in which each rule should be on, checked before any model loads."""
+"""Labelled clips: checked before any model loads, then looked at once and kept for replay."""
 
 import os
 import re
 import warnings
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._core.errors import D3Warning, RequestError
+from ..._core.errors import D3Warning, RequestError, naming
 from ..._media.containers import plain_path
-from ..._media.naming import naming
-from ..._watch.rules import suggestion
+from ..._model import Model
+from ..._watch.rules import Rule, suggestion
+from ..._watch.settings import TIMEOUT, Settings
 from ..._watch.sources.address import File, find_source
 from ..._watch.trigger import is_number
+from ..._watch.watching import events_of
 from ..tables.rows import Row
-from .problems import Origin, Problem
+from .cases import Origin, Problem
 
 _FIELDS = ("video", "videos", "spans", "id", "tags")
 _CLOCK = re.compile(
@@ -135,3 +138,37 @@ def _seconds(given: Any) -> float:
         hours, minutes, seconds = clock.groups("0")
         return 3600 * int(hours) + 60 * int(minutes) + float(seconds)
     raise RequestError(f'a time is seconds from 0, or "m:ss", not {given!r}')
+
+
+@dataclass
+class Recording:
+    """It fills as the model looks, so a run that is stopped keeps what it has seen."""
+
+    clip: Clip
+    looks: dict[str, list[tuple[float, float]]] = field(default_factory=dict)  # time, probability
+    seconds: float = 0
+    finished: bool = False
+    refusal: Problem | None = None
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return (self.refusal,) if self.refusal else self.clip.problems
+
+    def record(
+        self, model: Model, rules: Mapping[str, Rule], settings: Settings
+    ) -> Iterator[float]:
+        """Watch the clip as `d3 watch` would, and yield the seconds seen after each look."""
+        if file := self.clip.file:
+            scored = {name: rule for name, rule in rules.items() if name in self.clip.spans}
+            events = events_of(model, file, scored, replace(settings, looks=True), TIMEOUT)
+            try:
+                with closing(events):
+                    for event in events:
+                        if event["event"] == "look":
+                            for name, chance in event["probabilities"].items():
+                                self.looks.setdefault(name, []).append((event["time"], chance))
+                            self.seconds = event["time"] + 1 / settings.rate
+                            yield self.seconds
+            except RequestError as error:
+                self.refusal = Problem(self.clip.origin, "refused", str(error), tuple(scored))
+        self.finished = True

@@ -9,9 +9,7 @@ from typing import Any
 from ..._core.errors import RequestError
 from ..._core.questions import Question
 from ..._model import Model
-from .cases import Case
-from .labels import Label, chances_of, first_likeliest, option_names
-from .problems import Problem
+from .cases import Case, Label, Problem, chances_of, first_likeliest, option_names
 
 
 @dataclass(frozen=True)

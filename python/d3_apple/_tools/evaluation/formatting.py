@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from .alarms import Trial
-from .metrics import Figures
+from .summary import Figures
+from .tuning import Trial
 
 
 def percent(value: float | None) -> str:

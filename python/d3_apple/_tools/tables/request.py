@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..._core.errors import D3Warning, RequestError
+from ..._core.errors import D3Warning, RequestError, closest
 from ..._core.limits import Limits
-from ..._core.questions import Question, parse_questions
-from ..._core.spelling import closest
-from ..._core.values import check_value
+from ..._core.questions import Question, check_value, parse_questions
 from ..._media import MediaOptions, plan_media
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._core.errors import RequestError
+from ..._core.files import checked_text, read_lines, source_name
 from ..._core.limits import Limits
-from ..._core.text import checked_text, read_lines, source_name
 from .json_text import TextError, json_items, json_values
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from ..._core.errors import MediaError
+from ..._core.errors import MediaError, naming
 from ..._core.limits import Limits
 from ..._core.urls import URL, site_of
 from ..._media.containers import plain_path
-from ..._media.naming import naming
 from ..._media.sources import resolve, short_name
 
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,4})")

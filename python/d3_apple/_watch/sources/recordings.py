@@ -6,13 +6,11 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from ..._core.errors import D3Warning, MediaError
+from ..._core.errors import D3Warning, MediaError, naming
 from ..._core.types import Pixels
 from ..._media import MediaOptions
 from ..._media.capture import Reader, converts_hdr, open_frames, open_packets
-from ..._media.containers import plain_path
-from ..._media.naming import naming
-from ..._media.tracks import Mirror, read_track
+from ..._media.containers import Mirror, plain_path, read_track
 from ..sampler import Sampler
 from ..trigger import TOLERANCE
 from ..window import Span

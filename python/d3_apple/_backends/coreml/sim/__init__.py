@@ -9,7 +9,7 @@ from pathlib import Path
 from ...._checkpoints.coreml_bundle import PACKAGE
 from ...._core.errors import BackendError
 from ...._core.types import Floats
-from ..runtime import Tensors
+from ..backend import Tensors
 from .interpreter import Interpreter
 
 

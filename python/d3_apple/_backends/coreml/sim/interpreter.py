@@ -9,7 +9,7 @@ import numpy as np
 
 from ...._core.errors import BackendError
 from ...._core.types import Floats
-from ..runtime import Tensors
+from ..backend import Tensors
 from .ops import FLOAT16_MAX, FLOAT16_SMALLEST_NORMAL, HARSH_OPS, MOVES, OPS, round_to_float16
 from .package import Declared, Op, Package
 

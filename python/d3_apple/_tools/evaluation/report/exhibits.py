@@ -9,8 +9,8 @@ from dataclasses import replace
 from PIL import Image
 
 from ...._core.errors import RequestError
+from ...._core.questions import as_text
 from ...._core.types import Pixels
-from ...._core.values import as_text
 from ...._media import MediaOptions, plan_media
 from ...tables.request import Request
 

@@ -1,0 +1,139 @@
+"""Each fast path, precision and backend against the float32 reference implementation."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import cache, partial
+from pathlib import Path
+
+from ..._backends.base import BackendOptions, Savings
+from ..._backends.coreml import COREML_BACKENDS, require_usable
+from ..._checkpoints.catalog import SAMPLE_FOLDER
+from ..._checkpoints.checkpoint import open_checkpoint
+from ..._core.errors import BackendError
+from ..compare.targets import DTYPES, open_local
+from ..machine import installed_versions
+from .checks import LABELLED, REPORT_IT, Check, Skip, require_mlx, right_answers
+from .under_test import NOTHING_SAVED, PLAIN, Subject
+
+_SMALL_SLICE = 2**17
+_USE_VLM = f"use --backend mlx-vlm for now, and {REPORT_IT}"
+
+_WEIGHTS = ("fp32", "fp16", "int8")
+_TEXT_BUCKET, _VISION_BUCKET = 384, 320
+_REMEDIES = {
+    "coreml": f"try other --compute-units, or else use --backend mlx and {REPORT_IT}",
+    "coreml-sim": f"pip install --upgrade 'd3-apple[coreml]', or else {REPORT_IT}",
+}
+
+
+def tiny_checks(tiny: Subject, scratch: Path) -> Iterator[Check]:
+    """Each fast path alone, so that a failure has an address."""
+    yield Check("plain float32", tiny.set_reference)
+    for saving in fields(Savings):
+        alone = replace(PLAIN, savings=replace(NOTHING_SAVED, **{saving.name: True}))
+        name = f"fast path: {saving.name.replace('_', ' ')}"
+        yield Check(name, partial(tiny.try_path, alone), _USE_VLM)
+    sliced = replace(PLAIN, slice_bytes=_SMALL_SLICE)
+    yield Check("long prompts in slices", partial(tiny.try_path, sliced), _USE_VLM)
+    yield Check(
+        "8-bit MLX bundle",
+        partial(_eight_bit, tiny, scratch / "8-bit"),
+        f"use the checkpoint in place of a quantised bundle, and {REPORT_IT}",
+    )
+
+
+def real_heads_checks(wide: Subject) -> Iterator[Check]:
+    """Every fast path at once, as a real model runs. Only the scan and the precision vary."""
+    yield Check("16 heads of 128: plain float32", wide.set_reference)
+    yield Check(
+        "chunked scan, float32",
+        partial(wide.try_path, BackendOptions(dtype="float32", scan="chunked")),
+        "set D3_SCAN=fused if its lines pass, or else use --backend mlx-vlm",
+    )
+    for dtype in DTYPES:
+        yield Check(
+            f"fused scan, {dtype}",
+            partial(wide.try_path, BackendOptions(dtype=dtype, scan="fused")),
+            "upgrade mlx; until then use a --dtype whose line passes, or set D3_SCAN=chunked",
+        )
+    for dtype in DTYPES:
+        yield Check(
+            f"mlx-vlm, {dtype}",
+            partial(_mlx_vlm, wide, dtype),
+            "use --backend mlx, or pip install --upgrade 'd3-apple[mlx-vlm]'",
+        )
+
+
+def _mlx_vlm(subject: Subject, dtype: str) -> str:
+    if not installed_versions(["mlx-vlm"]):
+        raise Skip("it is not installed; pip install 'd3-apple[mlx-vlm]'")
+    if dtype != "float32" and not require_mlx().metal.is_available():
+        raise Skip("without Metal, it would first spend long compiling C++ for this precision")
+    return subject.try_path(BackendOptions(dtype=dtype), "mlx-vlm")
+
+
+def _eight_bit(subject: Subject, folder: Path) -> str:
+    subject.require_reference()
+    from d3_convert.mlx_bundle import write_bundle
+
+    write_bundle(open_checkpoint(subject.folder), folder, bits=8)
+    # In float32 the CPU would widen the weights, and never run the quantised product.
+    with open_local(folder, "mlx", BackendOptions(dtype="float16")) as model:
+        return subject.hold(model)
+
+
+def coreml_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
+    sample = Subject(lambda: SAMPLE_FOLDER, list(LABELLED))
+    yield Check("sample model: plain float32", sample.set_reference)
+    bundles = {weights: cache(partial(_convert, scratch, weights)) for weights in _WEIGHTS}
+    for backend in reversed(COREML_BACKENDS):
+        options = BackendOptions(compute_units=compute_units if backend == "coreml" else None)
+        for weights, bundle in bundles.items():
+            examine = partial(_try_bundle, sample, bundle, backend, options)
+            yield Check(f"{backend}, {weights}", examine, _REMEDIES[backend])
+
+
+def require_backend(backend: str) -> None:
+    try:
+        require_usable(backend, BackendOptions())
+    except BackendError as reason:
+        raise Skip(str(reason).partition("; --backend")[0]) from None
+
+
+def _convert(scratch: Path, weights: str) -> Path:
+    from d3_convert.coreml import Plan, require_writer, write_bundle
+
+    try:
+        require_writer()
+    except BackendError as reason:
+        raise Skip(str(reason)) from None
+    plan = Plan((_TEXT_BUCKET,), (_VISION_BUCKET,), weights)
+    return write_bundle(open_checkpoint(SAMPLE_FOLDER), scratch / f"sample-{weights}", plan)
+
+
+def _try_bundle(
+    sample: Subject, bundle: Callable[[], Path], backend: str, options: BackendOptions
+) -> str:
+    """The back end also holds each graph to its recorded output, before the graph's first use."""
+    require_backend(backend)
+    folder = bundle()
+    with _cache_in(folder.parent / "cache"), open_local(folder, backend, options) as model:
+        answers = right_answers(model)
+        try:
+            return f"{answers}, and {sample.hold(model)}"
+        except Skip:
+            return f"{answers}; there are no plain answers to compare with"
+
+
+@contextmanager
+def _cache_in(folder: Path) -> Iterator[None]:
+    """Keep the compiled graphs of a throwaway bundle out of the user's cache."""
+    usual, os.environ["D3_CACHE"] = os.environ.get("D3_CACHE"), str(folder)
+    try:
+        yield
+    finally:
+        del os.environ["D3_CACHE"]
+        if usual is not None:
+            os.environ["D3_CACHE"] = usual
