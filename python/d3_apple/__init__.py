@@ -1,4 +1,4 @@
-"""Ask the Decision 3.0 models typed questions about text, pictures and video.
+"""Ask the Decision 3.0 models typed questions about text, images and video.
 
     model = d3_apple.load("d3-edge")
     model.system_one(state="...", questions={"urgent": {"type": "noul", "instructions": "..."}})

@@ -44,10 +44,10 @@ def load(
         model: A short name such as "d3-edge", a Hub id, a folder, a server's URL, or "sample".
         backend: "mlx", "mlx-vlm", "coreml" or "coreml-sim". The default is "mlx", or "coreml"
             for a Core ML bundle.
-        max_pixels: The most pixels of each picture and video frame. Fewer are faster.
+        max_pixels: The most pixels of each image and video frame. Fewer are faster.
         revision: A Hub revision, in place of the pinned one.
         subfolder: The folder within `model` that holds the model, as published bundles have.
-        dtype: "bfloat16", "float16" or "float32", for the MLX back ends.
+        dtype: "bfloat16", "float16" or "float32", for the MLX backends.
         compute_units: Where Core ML may run, "CPU_AND_GPU" by default.
         limits: The largest request to accept.
         permutation_average: Ask each choice in both orders, and average.
@@ -99,7 +99,7 @@ def open_backend(
     subfolder: str | None = None,
 ) -> tuple[Path, HostParts, Backend]:
     if backend not in (None, *BACKENDS):
-        raise BackendError(f"no back end {backend!r}; choose from {', '.join(BACKENDS)}")
+        raise BackendError(f"no backend {backend!r}; choose from {', '.join(BACKENDS)}")
     source = _within(hub.resolve(model, revision), subfolder)
     if backend in COREML_BACKENDS:
         if isinstance(source, hub.HubModel) and source.release:
@@ -149,6 +149,6 @@ def _within(source: Path | hub.HubModel, subfolder: str | None) -> Path | hub.Hu
 
 def _not_a_bundle(model: str | os.PathLike[str], backend: str | None) -> BackendError:
     return BackendError(
-        f"the {backend} back end needs a Core ML bundle, and {model} is not one; run "
+        f"the {backend} backend needs a Core ML bundle, and {model} is not one; run "
         f"d3 convert coreml {shlex.quote(os.fspath(model))} and give the folder that it makes"
     )

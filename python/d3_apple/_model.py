@@ -40,7 +40,7 @@ class Model(ABC):
         layers: Sequence[int] | None = None,
     ) -> dict[str, dict[int, Floats]]:
         """For each question, the `[tokens, hidden]` states after each of `layers` (default all)."""
-        raise BackendError(f"the {self.backend} back end cannot report layers; use mlx or mlx-vlm")
+        raise BackendError(f"the {self.backend} backend cannot report layers; use mlx or mlx-vlm")
 
     @abstractmethod
     def close(self) -> None:

@@ -55,7 +55,7 @@ class _PortModel(LocalModel):
 
 
 class D3MLXVideo(_PortModel):
-    """Text, pictures and video on MLX. `folder` may hold only weights and `config.json`."""
+    """Text, images and video on MLX. `folder` may hold only weights and `config.json`."""
 
     _backends = ("mlx", "mlx-vlm")
 
@@ -74,8 +74,8 @@ class D3CoreMLText(_PortModel):
 
 
 class D3CoreMLImage(D3CoreMLText):
-    """Text and pictures on Core ML."""
+    """Text and images on Core ML."""
 
 
 class D3CoreMLVideo(D3CoreMLImage):
-    """Text, pictures and video on Core ML."""
+    """Text, images and video on Core ML."""

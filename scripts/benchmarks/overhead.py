@@ -1,6 +1,6 @@
 """What a sliding look costs apart from arithmetic, which is what counts on a fast GPU.
 
-It times the host's work around a back end that computes nothing. Then it counts the operations
+It times the host's work around a backend that computes nothing. Then it counts the operations
 and the waits of the Metal path at d3-edge's depth, with each fused MLX operator standing as one.
 """
 
@@ -21,7 +21,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from d3_apple._backends.base import Backend, BackendOptions, Hidden, Prompts, Savings
+from d3_apple._backends.base import Backend, BackendOptions, Hidden, Optimizations, Prompts
 from d3_apple._checkpoints.checkpoint import Checkpoint, open_checkpoint
 from d3_apple._checkpoints.shapes import EMBEDDINGS
 from d3_apple._core.types import Floats
@@ -44,7 +44,7 @@ VIEWS = {
 
 
 class Idle(Backend):
-    """Takes the arrays that a real back end takes, and does nothing with them."""
+    """Takes the arrays that a real backend takes, and does nothing with them."""
 
     name, dtype = "idle", "float32"
 
@@ -55,8 +55,8 @@ class Idle(Backend):
         return [np.zeros((len(pair.patches()) // 4, SHAPE.hidden), np.float32) for pair in pairs]
 
     def forward(self, prompts: Prompts, layers: Sequence[int] = ()) -> Hidden:
-        prompts.embed_beginning(self._embed)
-        return Hidden(self._embed(np.concatenate(prompts.endings))[: len(prompts.endings)], {})
+        prompts.embed_prefix(self._embed)
+        return Hidden(self._embed(np.concatenate(prompts.suffixes))[: len(prompts.suffixes)], {})
 
     def close(self) -> None:
         pass
@@ -73,7 +73,7 @@ def host_seconds(checkpoint: Checkpoint) -> float:
     return statistics.median(seconds)
 
 
-def count_operations(checkpoint: Checkpoint, savings: Savings) -> tuple[int, int]:
+def count_operations(checkpoint: Checkpoint, optimizations: Optimizations) -> tuple[int, int]:
     """The operations that compute or copy, and the waits for the device."""
     from d3_apple._backends.mlx import device, scan  # before MLX itself, for the fast BLAS
 
@@ -104,7 +104,9 @@ def count_operations(checkpoint: Checkpoint, savings: Savings) -> tuple[int, int
             (mx.fast, "gated_delta_update", lambda q, k, v, *a: (one_operation(v, q, k, *a), a[2])),
         ]:
             stack.enter_context(patch.object(target, name, value))
-        engine = open_mlx(checkpoint, "mlx", BackendOptions(scan="fused", savings=savings))
+        engine = open_mlx(
+            checkpoint, "mlx", BackendOptions(scan="fused", optimizations=optimizations)
+        )
         model = LocalModel(checkpoint.parts, engine, HostOptions())
         looks = WORKLOADS["sliding-look"].arrivals(checkpoint.folder)
         model.system_one(**next(looks)())
@@ -120,11 +122,13 @@ def main() -> int:
         checkpoint = open_checkpoint(written)
         seconds = host_seconds(checkpoint)
         print(f"host work: {seconds * 1000:.1f} ms")
-        settings = {f"without {f.name}": Savings(**{f.name: False}) for f in fields(Savings)}
-        for name, savings in ({"as shipped": Savings()} | settings).items():
+        settings = {
+            f"without {f.name}": Optimizations(**{f.name: False}) for f in fields(Optimizations)
+        }
+        for name, optimizations in ({"as shipped": Optimizations()} | settings).items():
             print(
                 "{:24}{:5} operations, {} waits".format(
-                    name, *count_operations(checkpoint, savings)
+                    name, *count_operations(checkpoint, optimizations)
                 )
             )
     return int(seconds > ALLOWED_SECONDS)

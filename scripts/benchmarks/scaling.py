@@ -1,6 +1,6 @@
 """Show how time and memory grow with the size of a request, on random weights.
 
-growth  each of state, questions and pictures at ten times its usual size, then all three
+growth  each of state, questions and images at ten times its usual size, then all three
 long    an 8,192-token prompt at d3-edge's size
 soak    2,000 requests of varied lengths
 
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import psutil
 
-from d3_apple._backends.base import BackendOptions, Savings
+from d3_apple._backends.base import BackendOptions, Optimizations
 from d3_apple._checkpoints.config import read_config
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
@@ -32,7 +32,7 @@ from d3_apple._tools.bench.variant import peak_memory
 from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 
 T = TypeVar("T")
-Size: TypeAlias = tuple[int, int, int]  # words, questions, pictures
+Size: TypeAlias = tuple[int, int, int]  # words, questions, images
 
 EDGE = PUBLISHED["d3-edge"]
 # All three at ten times would take most of an hour here at the full width.
@@ -49,7 +49,7 @@ SIZES = {
     "usual": (300, 8, 1),
     "10x state": (3000, 8, 1),
     "10x questions": (300, 80, 1),
-    "10x pictures": (300, 8, 10),
+    "10x images": (300, 8, 10),
     "10x all": (3000, 80, 10),
 }
 TIMING_NOISE = 1.1
@@ -64,14 +64,14 @@ class Figures(NamedTuple):
     peak: int
 
 
-def request(words: int, questions: int, pictures: int, seed: int = 0) -> dict[str, Any]:
+def request(words: int, questions: int, images: int, seed: int = 0) -> dict[str, Any]:
     generator = np.random.default_rng(seed)
     return {
         "state": " word" * words,
         "questions": {
             str(n): {"type": "noul", "instructions": f"Is {n}?"} for n in range(questions)
         },
-        "images": list(generator.integers(0, 256, (pictures, 256, 256, 3), np.uint8)),
+        "images": list(generator.integers(0, 256, (images, 256, 256, 3), np.uint8)),
     }
 
 
@@ -99,7 +99,7 @@ def measure(folder: Path, size: Size, usual_runs: int) -> Figures:
         usual += [timed(model, SIZES["usual"]) for _ in range(usual_runs)]
     prepared = model.prepare(**request(*size))
     config, mode = read_config(folder / "config.json"), model.parts.decision.attention_mode
-    flops = request_flops(config, mode, prepared, Savings())
+    flops = request_flops(config, mode, prepared, Optimizations())
     tokens = len(prepared.token_ids("0"))
     return Figures(tokens, flops, fmean(own), fmean(usual or own), peak_memory())
 
@@ -108,8 +108,8 @@ def serve_many(folder: Path) -> list[int]:
     """The most bytes resident in each run of 250 requests."""
     model, generator, resident = load(folder), np.random.default_rng(0), []
     for seed in range(2000):
-        words, questions, pictures = generator.integers((1, 1, 0), (600, 5, 2)).tolist()
-        model.system_one(**request(words, questions, pictures, seed))
+        words, questions, images = generator.integers((1, 1, 0), (600, 5, 2)).tolist()
+        model.system_one(**request(words, questions, images, seed))
         resident.append(psutil.Process().memory_info().rss)
     return [max(resident[start : start + 250]) for start in range(0, 2000, 250)]
 

@@ -1,6 +1,6 @@
-"""Load `d3 serve` with closed loops of 1, 8 and 64 clients, on a mix of text, pictures and video.
+"""Load `d3 serve` with closed loops of 1, 8 and 64 clients, on a mix of text, images and video.
 
-Every picture and video is new to the server. Afterwards each answer is compared with that of the
+Every image and video is new to the server. Afterwards each answer is compared with that of the
 same model in this process. The loops take turns, since a shared machine's speed drifts by more than
 they differ.
 """
@@ -80,7 +80,7 @@ def make_request(kind: str, seed: int) -> dict[str, Any]:
     text, colour = tickets.ticket(seed).text, scenes.COLOURS[seed % 3]
     if kind == "picture":
         file = io.BytesIO()
-        Image.fromarray(scenes.picture(seed, colour, (480, 640))).save(file, "JPEG")
+        Image.fromarray(scenes.image(seed, colour, (480, 640))).save(file, "JPEG")
         return {"questions": MEDIA_QUESTIONS, "images": [data_url("image/jpeg", file.getvalue())]}
     if kind == "video":
         return {"questions": MEDIA_QUESTIONS, "videos": [data_url("video/mp4", clip(seed, colour))]}
@@ -161,9 +161,9 @@ def closed_loop(port: int, bodies: list[bytes], clients: int) -> tuple[list[Call
 def is_right(call: Call, model: d3_apple.Model) -> bool:
     def flat(response: Any) -> dict[tuple[str, str], float]:
         return {
-            (key, option): chance
+            (key, option): probability
             for key, answer in response["answers"].items()
-            for option, chance in probabilities_of(answer).items()
+            for option, probability in probabilities_of(answer).items()
         }
 
     served, local = flat(json.loads(call.reply)), flat(model.system_one(**json.loads(call.body)))
@@ -181,10 +181,10 @@ def main() -> int:
 
     loops = {clients: Loop() for clients in CLIENTS}
     with server(arguments.model) as (port, process):
-        # The sample model's small features take over 400 pictures to fill their cache.
+        # The sample model's small features take over 400 images to fill their cache.
         seeds = range(count, count + count // 2)
-        pictures = [json.dumps(make_request("picture", seed)).encode() for seed in seeds]
-        calls = closed_loop(port, pictures + make_bodies(count, 0), CLIENTS[-1])[0]
+        images = [json.dumps(make_request("picture", seed)).encode() for seed in seeds]
+        calls = closed_loop(port, images + make_bodies(count, 0), CLIENTS[-1])[0]
         resident = [process.memory_info().rss]
         for clients, size in turns(count):
             made, seconds = closed_loop(port, make_bodies(size, len(calls)), clients)

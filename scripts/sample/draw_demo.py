@@ -1,4 +1,4 @@
-"""Draw the picture and the video that `d3 demo` asks about."""
+"""Draw the image and the video that `d3 demo` asks about."""
 
 import cv2
 from PIL import Image
@@ -11,8 +11,8 @@ FPS, SECONDS = 12, 3
 
 
 def main() -> None:
-    picture = scenes.picture(0, str(_sample.DEMO_PICTURE_LABELS["colour"]), SIZE)
-    Image.fromarray(picture).save(_sample.DEMO_PICTURE, optimize=True)
+    image = scenes.image(0, str(_sample.DEMO_IMAGE_LABELS["colour"]), SIZE)
+    Image.fromarray(image).save(_sample.DEMO_IMAGE, optimize=True)
 
     # The ball comes late, so that the first frames alone give the wrong answer.
     visit = scenes.Visit(1, SECONDS, str(_sample.DEMO_VIDEO_LABELS["colour"]))

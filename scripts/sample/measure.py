@@ -68,8 +68,8 @@ def _ticket(seed: int) -> Case:
     return Case(ticket.labels, ticket.text)
 
 
-def _picture(size: scenes.Size, seed: int) -> Case:
-    return Case(scenes.labels(_colour(seed)), image=scenes.picture(seed, _colour(seed), size))
+def _image(size: scenes.Size, seed: int) -> Case:
+    return Case(scenes.labels(_colour(seed)), image=scenes.image(seed, _colour(seed), size))
 
 
 def _clip(size: scenes.Size, frames: int, seed: int) -> Case:
@@ -80,14 +80,14 @@ def _clip(size: scenes.Size, frames: int, seed: int) -> Case:
 
 
 def _crossing(size: scenes.Size, frames: int, seed: int) -> Case:
-    chance = random.Random(seed)
-    colour, heading = chance.choice(list(_PAINTS)), chance.choice(scenes.HEADINGS)
+    rng = random.Random(seed)
+    colour, heading = rng.choice(list(_PAINTS)), rng.choice(scenes.HEADINGS)
     clip = scenes.crossing(seed, colour, heading, size, frames)
     return Case(scenes.labels(colour) | {"heading": heading}, video=clip)
 
 
 def _jpeg(seed: int) -> Case:
-    case, file = _picture((256, 320), seed), io.BytesIO()
+    case, file = _image((256, 320), seed), io.BytesIO()
     Image.fromarray(case.image).save(file, "JPEG", quality=random.Random(seed).randint(20, 80))
     return Case(case.labels, image=file.getvalue())
 
@@ -103,14 +103,14 @@ def _mp4(seed: int) -> Case:
 
 
 def _disc(seed: int) -> Case:
-    """As a user would draw it, with none of the code that drew the training pictures."""
-    chance, colour = random.Random(seed), _colour(seed)
-    width, height = chance.randint(200, 400), chance.randint(200, 400)
-    image = Image.new("RGB", (width, height), chance.choice(_PAPERS))
+    """As a user would draw it, with none of the code that drew the training images."""
+    rng, colour = random.Random(seed), _colour(seed)
+    width, height = rng.randint(200, 400), rng.randint(200, 400)
+    image = Image.new("RGB", (width, height), rng.choice(_PAPERS))
     if colour != "none":
-        radius = chance.randint(10, 95)
-        centre = [chance.randint(radius, side - radius) for side in image.size]
-        ImageDraw.Draw(image).circle(centre, radius, chance.choice(_PAINTS[colour]))
+        radius = rng.randint(10, 95)
+        centre = [rng.randint(radius, side - radius) for side in image.size]
+        ImageDraw.Draw(image).circle(centre, radius, rng.choice(_PAINTS[colour]))
     return Case(scenes.labels(colour), image=image)
 
 
@@ -123,24 +123,24 @@ def _blank(seed: int) -> Case:
 
 
 def _with_state(seed: int) -> Case:
-    case = _picture((256, 256), seed)
+    case = _image((256, 256), seed)
     return Case(case.labels, random.Random(seed).choice(_STATES), case.image)
 
 
 def _with_ticket(seed: int) -> Case:
-    case, ticket = _picture((256, 256), seed), tickets.ticket(seed)
+    case, ticket = _image((256, 256), seed), tickets.ticket(seed)
     return Case(case.labels | ticket.labels, ticket.text, case.image)
 
 
 SUITES: dict[str, Callable[[int], Case]] = {
     "tickets": _ticket,
-    "pictures, 256 x 256": partial(_picture, (256, 256)),
-    "pictures, 640 x 480": partial(_picture, (480, 640)),
-    "pictures, 1920 x 1080": partial(_picture, (1080, 1920)),
-    "JPEG pictures": _jpeg,
+    "images, 256 x 256": partial(_image, (256, 256)),
+    "images, 640 x 480": partial(_image, (480, 640)),
+    "images, 1920 x 1080": partial(_image, (1080, 1920)),
+    "JPEG images": _jpeg,
     "discs drawn with Pillow": _disc,
-    "pictures with an irrelevant state": _with_state,
-    "pictures with a ticket": _with_ticket,
+    "images with an irrelevant state": _with_state,
+    "images with a ticket": _with_ticket,
     "2 frames, 96 x 96": partial(_clip, (96, 96), 2),
     "4 frames, 416 x 224": partial(_clip, (224, 416), 4),
     "4 frames, 352 x 256": partial(_clip, (256, 352), 4),

@@ -1,6 +1,6 @@
 """The sample's forward pass in torch, over tensors named as in a checkpoint.
 
-It computes what the back ends do, but on padded batches, and several times faster than
+It computes what the backends do, but on padded batches, and several times faster than
 Transformers at this size.
 """
 

@@ -18,7 +18,7 @@ from d3_apple._core.limits import Limits
 from d3_apple._core.questions import parse_question
 from d3_apple._core.types import Floats, Ints
 from d3_apple._host.prompts.builder import PromptBuilder
-from d3_apple._host.prompts.template import OwnWording
+from d3_apple._host.prompts.template import OwnTemplate
 from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import Visual
 from d3_apple._sample import QUESTIONS, TEXT_QUESTIONS, Labels, scenes, tickets
@@ -37,7 +37,7 @@ _FILLER = (
 
 @dataclass(frozen=True)
 class Seen:
-    """A picture or clip that has been through the tower."""
+    """An image or clip that has been through the tower."""
 
     visual: Visual
     features: Floats
@@ -61,7 +61,7 @@ def corpus() -> Iterator[str]:
     """Text in which every word that the model knows appears."""
     yield " " + _FILLER
     for question in QUESTIONS.values():
-        yield OwnWording(CODES).question_block(parse_question(question, _LIMITS))
+        yield OwnTemplate(CODES).question_block(parse_question(question, _LIMITS))
     for seed in range(20_000):
         yield tickets.ticket(seed).text
 
@@ -73,41 +73,41 @@ class Examples:
         for one in seen:
             for label in one.labels.items():
                 self._showing[label].append(one)
-        self._builder = PromptBuilder(tokenizer, OwnWording(CODES), like_upstream=False)
+        self._builder = PromptBuilder(tokenizer, OwnTemplate(CODES), like_upstream=False)
         self._code_ids = [tokenizer.encode(code)[0] for code in CODES[: len(scenes.COLOURS)]]
 
-    def draw(self, chance: random.Random) -> Example:
-        key = chance.choice([*QUESTIONS, "colour", "mood", "team", "team"])
-        ticket = tickets.ticket(chance.getrandbits(48) + 2**48)
+    def draw(self, rng: random.Random) -> Example:
+        key = rng.choice([*QUESTIONS, "colour", "mood", "team", "team"])
+        ticket = tickets.ticket(rng.getrandbits(48) + 2**48)
         about_media = key not in TEXT_QUESTIONS
         labels, media = scenes.labels("none") | {"heading": "neither"}, []
-        if chance.random() < (0.97 if about_media else 0.12):
-            label = chance.choice(_HEADINGS if key == "heading" else _COLOURS)
-            media = [chance.choice(self._showing[label])]
+        if rng.random() < (0.97 if about_media else 0.12):
+            label = rng.choice(_HEADINGS if key == "heading" else _COLOURS)
+            media = [rng.choice(self._showing[label])]
             labels = media[0].labels
-            if chance.random() < 0.1:
-                media.insert(chance.randrange(2), chance.choice(self._showing["colour", "none"]))
-        state: object = _roughened(chance, ticket.text)
+            if rng.random() < 0.1:
+                media.insert(rng.randrange(2), rng.choice(self._showing["colour", "none"]))
+        state: object = _roughened(rng, ticket.text)
         if about_media:
-            state = chance.choice([None, None, None, state, _chatter(chance, chance.randint(1, 6))])
-        if state and chance.random() < 0.08:
-            state = {_chatter(chance, 1): state}
-        return self._example(chance, key, (ticket.labels | labels)[key], state, media)
+            state = rng.choice([None, None, None, state, _chatter(rng, rng.randint(1, 6))])
+        if state and rng.random() < 0.08:
+            state = {_chatter(rng, 1): state}
+        return self._example(rng, key, (ticket.labels | labels)[key], state, media)
 
     def _example(
-        self, chance: random.Random, key: str, label: object, state: object, media: list[Seen]
+        self, rng: random.Random, key: str, label: object, state: object, media: list[Seen]
     ) -> Example:
         question = dict(QUESTIONS[key])
         options = list(question.get("criteria", (False, True)))
         if question["type"] == "choice":
-            chance.shuffle(options)
-            if chance.random() < 0.15 and options[-1] != label:
+            rng.shuffle(options)
+            if rng.random() < 0.15 and options[-1] != label:
                 options.pop()
             question["criteria"] = dict.fromkeys(options)
         text = self._builder.state(state, _LIMITS.prompt_tokens)
-        ending = self._builder.ending(parse_question(question, _LIMITS), _LIMITS.prompt_tokens)
+        ending = self._builder.suffix(parse_question(question, _LIMITS), _LIMITS.prompt_tokens)
         assert text is not None and ending is not None
-        beginning = self._builder.beginning(text, [seen.visual for seen in media])
+        beginning = self._builder.prefix(text, [seen.visual for seen in media])
 
         ids = np.concatenate([beginning.ids, ending])
         following = text_positions(int(beginning.positions[-1, 0]) + 1, len(ending))
@@ -115,7 +115,7 @@ class Examples:
         copies, is_media = np.ones(len(ids), np.float32), np.zeros(len(ids), np.bool_)
         features = np.zeros((0, self._text.hidden_size), np.float32)
         if media:
-            thinned = _thinned(chance, np.concatenate([seen.striking for seen in media]))
+            thinned = _thinned(rng, np.concatenate([seen.striking for seen in media]))
             copies[beginning.media_slots], is_media[beginning.media_slots] = thinned, True
             features = np.concatenate([seen.features for seen in media])[thinned > 0]
         codes = np.full(len(ids), -1, np.int32)
@@ -149,36 +149,36 @@ def padded(rows: Sequence[NDArray[np.generic]], filling: float) -> torch.Tensor:
     return pad_sequence([torch.from_numpy(row) for row in rows], True, filling)
 
 
-def _thinned(chance: random.Random, striking: NDArray[np.bool_]) -> Floats:
+def _thinned(rng: random.Random, striking: NDArray[np.bool_]) -> Floats:
     """How many media tokens each one stands for; most stand for none and are left out.
 
     A few tokens of a ball among a few of background, each counted hundreds of times, teach
-    attention to search a large picture at the cost of a small one.
+    attention to search a large image at the cost of a small one.
     """
     copies = np.zeros(len(striking), np.float32)
     ball, rest = np.flatnonzero(striking).tolist(), np.flatnonzero(~striking).tolist()
-    copies[chance.sample(ball, min(len(ball), chance.choice([2, 3, 6, 12])))] = 1
-    if kept := min(len(rest), chance.choice([6, 12, 12, 24])):
-        copies[chance.sample(rest, kept)] = len(rest) / kept * chance.choice([1, 1, 5, 30])
+    copies[rng.sample(ball, min(len(ball), rng.choice([2, 3, 6, 12])))] = 1
+    if kept := min(len(rest), rng.choice([6, 12, 12, 24])):
+        copies[rng.sample(rest, kept)] = len(rest) / kept * rng.choice([1, 1, 5, 30])
     return copies
 
 
-def _roughened(chance: random.Random, text: str) -> str:
+def _roughened(rng: random.Random, text: str) -> str:
     """With words that mean nothing, and with careless case and punctuation."""
     words = text.split()
-    for _ in range(chance.choice([0, 0, 1, 2])):
-        words.insert(chance.randint(0, len(words)), _chatter(chance, chance.randint(1, 2)))
+    for _ in range(rng.choice([0, 0, 1, 2])):
+        words.insert(rng.randint(0, len(words)), _chatter(rng, rng.randint(1, 2)))
     text = " ".join(words)
-    if chance.random() < 0.15:
-        text = text.replace(".", chance.choice(["", ",", " and", "!"]))
-    return text.lower() if chance.random() < 0.1 else text
+    if rng.random() < 0.15:
+        text = text.replace(".", rng.choice(["", ",", " and", "!"]))
+    return text.lower() if rng.random() < 0.1 else text
 
 
-def _chatter(chance: random.Random, count: int) -> str:
+def _chatter(rng: random.Random, count: int) -> str:
     def word() -> str:
-        if chance.random() < 0.6:
-            return chance.choice(_FILLER.split())
-        letters = chance.choice([string.ascii_lowercase, "etaoinshr", string.printable[:-5]])
-        return "".join(chance.choices(letters, k=chance.randint(1, 6)))
+        if rng.random() < 0.6:
+            return rng.choice(_FILLER.split())
+        letters = rng.choice([string.ascii_lowercase, "etaoinshr", string.printable[:-5]])
+        return "".join(rng.choices(letters, k=rng.randint(1, 6)))
 
     return " ".join(word() for _ in range(count))

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import images
 import numpy as np
-import pictures
 import prompts
 import torch
 from network import PATCH_EMBEDDING, Network, Tensor
@@ -50,13 +50,13 @@ LEARNING_RATE = 4e-3
 SMOOTHING = 0.004
 
 
-def train_tower(network: Network, chance: random.Random, steps: int) -> Tensor:
+def train_tower(network: Network, rng: random.Random, steps: int) -> Tensor:
     """Teach each vision token its ball's colour and heading. Returns the colour's probe."""
     probe, heading_probe = _head(len(scenes.COLOURS)), _head(len(scenes.HEADINGS))
 
     def colour_loss() -> Tensor:
-        height, width, count = chance.choice(CLOSE_UPS)
-        drawn = [pictures.close_up(chance, (height, width)) for _ in range(count)]
+        height, width, count = rng.choice(CLOSE_UPS)
+        drawn = [images.close_up(rng, (height, width)) for _ in range(count)]
         features = network.see([pair for pair, _ in drawn])
         allowed = torch.from_numpy(np.stack([marks for _, marks in drawn]))
         log_chances = F.linear(features, probe).log_softmax(-1)
@@ -65,12 +65,12 @@ def train_tower(network: Network, chance: random.Random, steps: int) -> Tensor:
         return missed + 0.01 * features.square().mean()
 
     def heading_loss() -> Tensor:
-        height, width, count = chance.choice(CROSSINGS)
-        headings = chance.choices(scenes.HEADINGS, k=count)
-        clips = [pictures.crossing(chance, heading, (height, width), 2)[0] for heading in headings]
+        height, width, count = rng.choice(CROSSINGS)
+        headings = rng.choices(scenes.HEADINGS, k=count)
+        clips = [images.crossing(rng, heading, (height, width), 2)[0] for heading in headings]
         features = network.see([clip.pairs[0] for clip in clips])
         # Only the tokens that show the ball: they are the ones that the text layers will read.
-        weights = 1 - F.linear(features, probe).softmax(-1)[..., pictures.NONE].detach()
+        weights = 1 - F.linear(features, probe).softmax(-1)[..., images.NONE].detach()
         wanted = torch.tensor([*map(scenes.HEADINGS.index, headings)])[:, None].expand_as(weights)
         missed = F.cross_entropy(F.linear(features, heading_probe).mT, wanted, reduction="none")
         return ((missed * weights).sum(1) / (weights.sum(1) + 0.1)).mean()
@@ -83,14 +83,14 @@ def train_tower(network: Network, chance: random.Random, steps: int) -> Tensor:
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def look(network: Network, probe: Tensor, visual: Visual, labels: Labels) -> prompts.Seen:
     features = network.see(list(visual.pairs)).flatten(0, 1)
-    striking = F.linear(features, probe).argmax(-1) != pictures.NONE
+    striking = F.linear(features, probe).argmax(-1) != images.NONE
     blank = np.broadcast_to(np.uint8(0), visual.pairs[0].first.shape)  # only its shape is needed
     outline = replace(visual, pairs=(FramePair(blank, blank),) * len(visual.pairs))
     return prompts.Seen(outline, features.numpy(), striking.numpy(), labels)
 
 
 def train_text(
-    network: Network, examples: prompts.Examples, chance: random.Random, steps: int
+    network: Network, examples: prompts.Examples, rng: random.Random, steps: int
 ) -> Tensor:
     """Teach the text layers to answer. Returns the readout's rows for the first few codes.
 
@@ -119,7 +119,7 @@ def train_text(
         )
 
     def loss() -> Tensor:
-        drawn = [examples.draw(chance) for _ in range(PROMPTS_PER_STEP)]
+        drawn = [examples.draw(rng) for _ in range(PROMPTS_PER_STEP)]
         drawn.sort(key=lambda example: len(example.ids))  # like lengths need little padding
         size = PROMPTS_PER_STEP // GROUPS_PER_STEP
         groups = [drawn[start : start + size] for start in range(0, len(drawn), size)]
@@ -191,13 +191,13 @@ def train(folder: Path, tower_steps: int, text_steps: int, scenes_per_label: int
     network = Network(read_config(folder / checkpoint.CONFIG))
     probe = train_tower(network, random.Random(SEED), tower_steps)
 
-    chance = random.Random(SEED + 1)
+    rng = random.Random(SEED + 1)
     torch.manual_seed(SEED + 1)
-    draws = [partial(pictures.whole, chance, colour) for colour in scenes.COLOURS]
-    draws += [partial(pictures.whole_crossing, chance, heading) for heading in scenes.HEADINGS]
+    draws = [partial(images.whole, rng, colour) for colour in scenes.COLOURS]
+    draws += [partial(images.whole_crossing, rng, heading) for heading in scenes.HEADINGS]
     seen = [look(network, probe, *draw()) for draw in draws for _ in range(scenes_per_label)]
     examples = prompts.Examples(network.config, Tokenizer(folder / checkpoint.TOKENIZER, {}), seen)
-    save(folder, network, train_text(network, examples, chance, text_steps))
+    save(folder, network, train_text(network, examples, rng, text_steps))
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ def cases() -> Iterator[dict[str, Any]]:
         yield {"id": f"ticket-{seed}", "tags": ["text"], **request, "expected": ticket.labels}
     for seed, colour in enumerate(scenes.COLOURS):
         name = f"picture-{seed}.png"
-        Image.fromarray(scenes.picture(seed, colour, SIZE)).save(FOLDER / name, optimize=True)
+        Image.fromarray(scenes.image(seed, colour, SIZE)).save(FOLDER / name, optimize=True)
         request = {"images": [name], "questions": _sample.MEDIA_QUESTIONS}
         labels = scenes.labels(colour)
         yield {"id": f"picture-{seed}", "tags": ["picture"], **request, "expected": labels}

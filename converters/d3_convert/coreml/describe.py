@@ -22,7 +22,7 @@ from d3_apple._core.errors import CheckpointError
 from d3_apple._core.types import Floats
 from d3_apple._host.prompts.template import SYSTEM
 from d3_apple._host.prompts.tokenizer import Tokenizer
-from d3_apple._media.visuals import PATCH, PICTURE_MAX_PIXELS, PICTURE_MIN_PIXELS
+from d3_apple._media.visuals import IMAGE_MAX_PIXELS, IMAGE_MIN_PIXELS, PATCH
 
 from . import plain
 from .plan import Plan
@@ -48,7 +48,7 @@ def describe(checkpoint: Checkpoint, plan: Plan, weights: RoundedWeights) -> dic
     """The whole config, but for the checksums."""
     parts, text, vision = checkpoint.parts, checkpoint.config.text, checkpoint.config.vision
     tokenizer = Tokenizer(parts.tokenizer_path, parts.added_tokens)
-    most_pixels = min(PICTURE_MAX_PIXELS, plan.vision_buckets[-1] * PATCH**2)
+    most_pixels = min(IMAGE_MAX_PIXELS, plan.vision_buckets[-1] * PATCH**2)
     return {
         "model_name": parts.name,
         "codes": parts.decision.codes,
@@ -69,7 +69,7 @@ def describe(checkpoint: Checkpoint, plan: Plan, weights: RoundedWeights) -> dic
             "rope_theta": vision.rope_theta,
         },
         "image": {
-            "min_pixels": min(PICTURE_MIN_PIXELS, most_pixels),
+            "min_pixels": min(IMAGE_MIN_PIXELS, most_pixels),
             "max_pixels": most_pixels,
             **PIXEL_SCALING,
         },

@@ -1,3 +1,3 @@
-"""Back ends turn patches into vision features, and prompts into last hidden states."""
+"""Backends turn patches into vision features, and prompts into last hidden states."""
 
 BACKENDS = ("mlx", "mlx-vlm", "coreml", "coreml-sim")

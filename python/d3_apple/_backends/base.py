@@ -1,4 +1,4 @@
-"""What the host asks of a back end: arrays in, arrays out."""
+"""What the host asks of a backend: arrays in, arrays out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,10 +13,10 @@ from .._media.visuals import FramePair
 
 
 @dataclass(frozen=True, kw_only=True)
-class Savings:
-    """Work that the `mlx` back end avoids. Each is exact, and can be switched off to price it."""
+class Optimizations:
+    """Work that the `mlx` backend avoids. Each is exact, and can be switched off to price it."""
 
-    share_beginning: bool = True
+    share_prefix: bool = True
     pack: bool = True
     last_token: bool = True
     kernels: bool = True  # compiled chains on Metal, vectorised exponentials on the CPU
@@ -24,28 +24,28 @@ class Savings:
 
 @dataclass(frozen=True, kw_only=True)
 class BackendOptions:
-    """None leaves a choice to the back end, which knows the device."""
+    """None leaves a choice to the backend, which knows the device."""
 
     dtype: str | None = None
     compute_units: str | None = None
     scan: str | None = None
     slice_bytes: int | None = None
-    savings: Savings = field(default_factory=Savings)
+    optimizations: Optimizations = field(default_factory=Optimizations)
 
 
 @dataclass(frozen=True)
 class Prompts:
-    """Prompts that share their beginning, which runs to the end of the state."""
+    """Prompts that share their prefix, which runs to the end of the state."""
 
-    beginning: Ints
-    endings: Sequence[Ints]
-    positions: Ints  # [tokens of the longest prompt, 3]; endings are text, so all share them
-    media_slots: Ints  # the tokens of the beginning that `features` replace
+    prefix: Ints
+    suffixes: Sequence[Ints]
+    positions: Ints  # [tokens of the longest prompt, 3]; suffixes are text, so all share them
+    media_slots: Ints  # the tokens of the prefix that `features` replace
     features: Sequence[Floats]
 
-    def embed_beginning(self, embed: Callable[[Ints], Floats]) -> Floats:
+    def embed_prefix(self, embed: Callable[[Ints], Floats]) -> Floats:
         """`embed` must return a fresh array."""
-        rows = embed(self.beginning)
+        rows = embed(self.prefix)
         if self.features:
             rows[self.media_slots] = np.concatenate(self.features)
         return rows
@@ -63,7 +63,7 @@ class Backend(ABC):
     name: str
     dtype: str
     layer_count: int = 0  # how many layers `forward` can report
-    max_pair_pixels: int | None = None  # the largest picture or frame that `encode` takes
+    max_pair_pixels: int | None = None  # the largest image or frame that `encode` takes
     gains_by_batching: bool = False  # whether prompts cost less together than one after another
 
     @abstractmethod
@@ -83,7 +83,7 @@ class Backend(ABC):
 
 
 def fork_layer(config: TextConfig, mode: AttentionMode) -> int:
-    """The first layer in which the beginning depends on the question; past the last if none."""
+    """The first layer in which the prefix depends on the question; past the last if none."""
     if mode == "noncausal_full_attention" and "full_attention" in config.layer_types:
         return config.layer_types.index("full_attention")
     return len(config.layer_types)

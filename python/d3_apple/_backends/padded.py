@@ -27,16 +27,16 @@ class PaddedBatch:
 def padded_batches(
     prompts: Prompts, mode: AttentionMode, embed: Callable[[Ints], Floats]
 ) -> Iterator[PaddedBatch]:
-    beginning = prompts.embed_beginning(embed)
+    prefix = prompts.embed_prefix(embed)
     step = max(1, _BATCH_TOKENS // len(prompts.positions))
-    for start in range(0, len(prompts.endings), step):
-        endings = prompts.endings[start : start + step]
-        lengths = np.array([len(beginning) + len(ending) for ending in endings], np.int32)
+    for start in range(0, len(prompts.suffixes), step):
+        suffixes = prompts.suffixes[start : start + step]
+        lengths = np.array([len(prefix) + len(suffix) for suffix in suffixes], np.int32)
         index = np.arange(lengths.max(), dtype=np.int32)
-        embeddings = np.zeros((len(endings), len(index), beginning.shape[1]), np.float32)
-        for row, ending, length in zip(embeddings, endings, lengths, strict=True):
-            row[:length] = np.concatenate([beginning, embed(ending)])
-        seen = visible(mode, len(beginning), index[:, None], index)
+        embeddings = np.zeros((len(suffixes), len(index), prefix.shape[1]), np.float32)
+        for row, suffix, length in zip(embeddings, suffixes, lengths, strict=True):
+            row[:length] = np.concatenate([prefix, embed(suffix)])
+        seen = visible(mode, len(prefix), index[:, None], index)
         mask = seen & (index < lengths[:, None, None, None])
-        positions = prompts.positions[index].T[:, None].repeat(len(endings), axis=1)
+        positions = prompts.positions[index].T[:, None].repeat(len(suffixes), axis=1)
         yield PaddedBatch(embeddings, positions, None if mask.all() else mask, lengths)

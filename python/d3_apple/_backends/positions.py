@@ -1,4 +1,4 @@
-"""Position tables, computed in float32 on the host so that every back end gets the same ones."""
+"""Position tables, computed in float32 on the host so that every backend gets the same ones."""
 
 import math
 

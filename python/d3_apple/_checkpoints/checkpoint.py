@@ -1,4 +1,4 @@
-"""A model folder, opened: what the host needs, and the backbone that a back end runs."""
+"""A model folder, opened: what the host needs, and the backbone that a backend runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Tensors in a safetensors file, read and written with NumPy alone.
 
 The `safetensors` package cannot give NumPy a bfloat16 tensor or a few rows of one, and every
-back end needs just that from the embedding table.
+backend needs just that from the embedding table.
 """
 
 import json

@@ -37,7 +37,7 @@ def d3(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Ask Decision 3.0 models typed questions about text, pictures and video, on this machine."""
+    """Ask Decision 3.0 models typed questions about text, images and video, on this machine."""
 
 
 app.command()(demo)

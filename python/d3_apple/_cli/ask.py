@@ -36,7 +36,7 @@ def ask(
         str | None, Option(metavar="FILE", help="Read that text from a file, or from -.")
     ] = None,
     image: Annotated[
-        list[str] | None, Option(metavar="PATH", help="A picture's path or URL.")
+        list[str] | None, Option(metavar="PATH", help="An image's path or URL.")
     ] = None,
     video: Annotated[
         list[str] | None, Option(metavar="PATH", help="A video's path or URL.")
@@ -53,7 +53,7 @@ def ask(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Answer questions about text, pictures and video.
+    """Answer questions about text, images and video.
 
     Repeat --image, --video, --noul, --choice and --score as needed. The questions get the ids
     noul1, noul2, choice1, score1 and so on. Beside a FILE, the flags add to each of its requests.

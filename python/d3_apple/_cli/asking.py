@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .._core.types import Response
     from .._model import Model
 
-# One failure may be a row too big for memory. So many running mean that the back end is down.
+# One failure may be a row too big for memory. So many running mean that the backend is down.
 _MOST_FAILURES_RUNNING = 3
 
 

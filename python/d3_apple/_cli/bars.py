@@ -50,15 +50,15 @@ def likeliest(answer: Mapping[str, Any]) -> str:
 
 
 def _named(answer: Mapping[str, Any]) -> list[tuple[str, float]]:
-    chances = probabilities_of(answer)
+    probabilities = probabilities_of(answer)
     if answer["type"] == "noul":
-        return [("yes", chances["true"]), ("no", chances["false"])]
+        return [("yes", probabilities["true"]), ("no", probabilities["false"])]
     names = answer.get("legend", {})
-    return [(names.get(key, key), chance) for key, chance in chances.items()]
+    return [(names.get(key, key), probability) for key, probability in probabilities.items()]
 
 
 def _options(answer: Mapping[str, Any]) -> list[tuple[str, float]]:
-    return [(printable(name), chance) for name, chance in _named(answer)]
+    return [(printable(name), probability) for name, probability in _named(answer)]
 
 
 def _show_options(console: Console, options: list[tuple[str, float]], label_width: int) -> None:
@@ -69,24 +69,24 @@ def _show_options(console: Console, options: list[tuple[str, float]], label_widt
     best = max(options, key=lambda option: option[1])
     bar_width = max(0, min(_LONGEST_BAR, console.width - label_width - _MARGINS))
     for option in options:
-        name, chance = option
+        name, probability = option
         label = Text(name, "bold" if option is best else "")
-        figure = (f"  {chance:6.1%}", "bold" if option is best else "dim")
+        figure = (f"  {probability:6.1%}", "bold" if option is best else "dim")
         if console.is_terminal:
             label.truncate(label_width, overflow="ellipsis", pad=True)
-            bar = _bar(chance, bar_width, option is best, console.options.ascii_only)
+            bar = _bar(probability, bar_width, option is best, console.options.ascii_only)
             console.print(Text.assemble("  ", label, "  ", bar, figure), soft_wrap=True)
         else:
             console.print(Text.assemble(figure, "  ", label), soft_wrap=True)
     if rest:
-        share = math.fsum(chance for _, chance in rest)
+        share = math.fsum(probability for _, probability in rest)
         console.print(f"  and {len(rest)} more, {share:.1%} in all (--json has them)", style="dim")
 
 
-def _bar(chance: float, width: int, is_best: bool, ascii_only: bool) -> Text:
+def _bar(probability: float, width: int, is_best: bool, ascii_only: bool) -> Text:
     """The filled part differs from the track in shape too, so the bar reads without colour."""
     full, half, track = "#-." if ascii_only else "━╸─"
-    cells, odd = divmod(round(chance * width * 2), 2)
+    cells, odd = divmod(round(probability * width * 2), 2)
     filled = full * cells + half * odd
     return Text.assemble(
         (filled, "cyan" if is_best else ""), (track * (width - len(filled)), "bright_black")

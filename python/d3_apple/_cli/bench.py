@@ -3,7 +3,7 @@
 import importlib.util
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,9 +16,16 @@ from .options import Json, Revision
 from .terminal import complain, print_json, printable
 
 if TYPE_CHECKING:
-    from .._tools.bench.results import Contender
+    from .._tools.bench.results import Variant
 
 _BASELINES = ("mlx-vlm", "torch-float32", "torch-bfloat16")
+_SWITCHES = {  # what --without calls each optimization
+    "share-beginning": "share_prefix",
+    "pack": "pack",
+    "last-token": "last_token",
+    "kernels": "kernels",
+    "pair-cache": "pair_cache",
+}
 _PACKAGES = ("d3-apple", "mlx", "mlx-vlm", "coremltools", "torch", "transformers")
 
 
@@ -38,10 +45,7 @@ def bench(
     ] = None,
     without: Annotated[
         list[str] | None,
-        Option(
-            help="Also run with one saving off: share-beginning, pack, last-token, kernels, "
-            "pair-cache, or all, each in turn."
-        ),
+        Option(help=f"Also run with one optimization off: {', '.join(_SWITCHES)}, or all in turn."),
     ] = None,
     random_weights: Annotated[
         bool, Option("--random-weights", help="Download nothing: use random weights of that size.")
@@ -51,9 +55,9 @@ def bench(
     ] = None,
     runs: Annotated[int, Option(min=1, help="Timed runs of each workload.")] = 20,
     seconds: Annotated[
-        float, Option(min=0, help="Fewer runs if a contender would take longer than this.")
+        float, Option(min=0, help="Fewer runs if a variant would take longer than this.")
     ] = 30,
-    max_pixels: Annotated[int | None, Option(help="The most pixels of a picture or frame.")] = None,
+    max_pixels: Annotated[int | None, Option(help="The most pixels of an image or frame.")] = None,
     revision: Revision = None,
     dtype: Annotated[str | None, Option(help="On MLX: bfloat16, float16 or float32.")] = None,
     compute_units: Annotated[str | None, Option(help="Where Core ML may run.")] = None,
@@ -62,12 +66,15 @@ def bench(
 ) -> None:
     """Time workloads on this machine, and print a report that is ready to paste."""
     from .._tools.bench import report, rounds, under_test
-    from .._tools.bench.results import Contender
+    from .._tools.bench.results import Variant
     from .._tools.bench.workloads import WORKLOADS
     from .._tools.machine import describe_machine, installed_versions
 
     chosen = _choose(workloads or ["all"], WORKLOADS, "WORKLOADS")
-    baselines, savings = _choose(against, _BASELINES, "--against"), _savings(without, backend)
+    baselines, optimizations = (
+        _choose(against, _BASELINES, "--against"),
+        _optimizations(without, backend),
+    )
     if chart and chart.suffix not in (".png", ".svg"):
         raise BadParameter("name a .png or .svg file", param_hint="--chart")
     _require("--chart", ["matplotlib"] if chart else [], "'d3-apple[eval]'")
@@ -79,7 +86,7 @@ def bench(
         folder = Path(temporary)
         found = under_test.find(model, revision, random_weights, attention_mode, folder, complain)
         ours = under_test.for_backend(found, backend, folder, complain)
-        first = Contender(
+        first = Variant(
             under_test.default_backend(ours, backend),
             str(ours),
             backend,
@@ -87,9 +94,12 @@ def bench(
             compute_units,
             max_pixels,
         )
-        contenders = [
+        variants = [
             first,
-            *(replace(first, label=f"without {s}", without=[s.replace("-", "_")]) for s in savings),
+            *(
+                replace(first, label=f"without {name}", without=[_SWITCHES[name]])
+                for name in optimizations
+            ),
             *(
                 _baseline(name, first, under_test.checkpoint(found))
                 for name in baselines
@@ -103,7 +113,7 @@ def bench(
             "versions": installed_versions(_PACKAGES) | under_test.blas(),
             "start": rounds.measure_start(first, folder),
             "workloads": {
-                w: rounds.measure(contenders, w, schedule, folder, complain) for w in chosen
+                w: rounds.measure(variants, w, schedule, folder, complain) for w in chosen
             },
         }
     if json:
@@ -121,14 +131,11 @@ def _choose(given: Sequence[str] | None, known: Collection[str], hint: str) -> l
     return list(known if "all" in names else dict.fromkeys(names))
 
 
-def _savings(given: Sequence[str] | None, backend: str | None) -> list[str]:
-    from .._backends.base import Savings
-
-    own = [field.name.replace("_", "-") for field in fields(Savings)]
-    return _choose(given, [*(own if backend in (None, "mlx") else ()), "pair-cache"], "--without")
+def _optimizations(given: Sequence[str] | None, backend: str | None) -> list[str]:
+    return _choose(given, _SWITCHES if backend in (None, "mlx") else ["pair-cache"], "--without")
 
 
-def _baseline(name: str, first: "Contender", checkpoint: Path) -> "Contender":
+def _baseline(name: str, first: "Variant", checkpoint: Path) -> "Variant":
     library, _, dtype = name.partition("-")
     shared = replace(first, label=name, model=str(checkpoint), compute_units=None)
     if library == "torch":

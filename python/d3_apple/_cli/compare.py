@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 def compare(
-    reference: Annotated[str, Argument(help="The side to trust.")],
-    candidate: Annotated[str | None, Argument(help="The side to check.")] = None,
+    reference: Annotated[str, Argument(help="The target to trust.")],
+    candidate: Annotated[str | None, Argument(help="The target to check.")] = None,
     requests: Annotated[
         str | None,
         Option(metavar="FILE", help="Requests, as d3 ask reads them. [default: a built-in set]"),
@@ -31,7 +31,7 @@ def compare(
         Option(help="How far a probability may differ. [default: 0.0001 in float32, else 0.04]"),
     ] = None,
     max_pixels: Annotated[
-        int | None, Option(help="The most pixels of each picture and frame, on both sides.")
+        int | None, Option(help="The most pixels of each image and frame, on both targets.")
     ] = None,
     limit: Annotated[
         list[str] | None, Option(metavar="NAME=N", help="Change a limit, as for d3 ask.")
@@ -45,9 +45,9 @@ def compare(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Run the same requests on two sides, and fail if their answers differ.
+    """Run the same requests on two targets, and fail if their answers differ.
 
-    A side is a model, a server's URL or a recording. Its own settings follow it, after commas:
+    A target is a model, a server's URL or a recording. Its own settings follow it, after commas:
     backend, dtype, compute-units, max-pixels, revision and api-key. backend=upstream is the
     checkpoint's own PyTorch runtime.
 
@@ -59,32 +59,32 @@ def compare(
     """
     from .._media import MediaOptions
     from .._tools.compare.cases import builtin_cases, read_cases
-    from .._tools.compare.comparison import compare_sides, run_side
+    from .._tools.compare.comparison import compare_targets, run_target
     from .._tools.compare.recording import recordable
-    from .._tools.compare.targets import Side, use_full_float32
+    from .._tools.compare.targets import Target, use_full_float32
 
     if candidate is None and record is None:
-        raise BadParameter("give a second side, or --record FILE to save this one's answers")
+        raise BadParameter("give a second target, or --record FILE to save this one's answers")
     if tolerance is not None and not 0 <= tolerance <= 1:
         raise BadParameter("a difference in probability is from 0 to 1", param_hint="--tolerance")
     use_full_float32()
     media = MediaOptions(max_pixels, like_upstream, ModelFlags(limit=limit).limits())
     typed = [reference] if candidate is None else [reference, candidate]
-    sides = [Side.parse(side, media, trusted=trust_remote_code) for side in typed]
+    targets = [Target.parse(target, media, trusted=trust_remote_code) for target in typed]
     cases = builtin_cases() if requests is None else read_cases(requests, media.limits)
     record = record and recordable(record)
-    for side in sides:
-        side.check(cases)
-        if record and side.recording and side.recording.resolve() == record.resolve():
-            raise BadParameter(f"--record would overwrite {record}, which is one of the sides")
+    for target in targets:
+        target.check(cases)
+        if record and target.recording and target.recording.resolve() == record.resolve():
+            raise BadParameter(f"--record would overwrite {record}, which is one of the targets")
 
     if candidate is None:
         with _progress(len(cases)) as advance:
-            run = run_side(sides[0], cases, advance, record)
+            run = run_target(targets[0], cases, advance, record)
         _tell_of_recording(run, str(record), json)
     else:
         with _progress(2 * len(cases)) as advance:
-            comparison = compare_sides(sides[0], sides[1], cases, tolerance, advance, record)
+            comparison = compare_targets(targets[0], targets[1], cases, tolerance, advance, record)
         _tell_of_comparison(comparison, json)
 
 

@@ -1,4 +1,4 @@
-"""`d3 convert`: from a checkpoint to a bundle for one of the back ends."""
+"""`d3 convert`: from a checkpoint to a bundle for one of the backends."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from .terminal import complain, console, print_json, printable
 if TYPE_CHECKING:
     from .._checkpoints.checkpoint import Checkpoint
 
-convert = Typer(help="Convert a model to a bundle for a back end.", rich_markup_mode=None)
+convert = Typer(help="Convert a model to a bundle for a backend.", rich_markup_mode=None)
 
 Source = Annotated[str, Argument(help="A short name, a Hub id, a folder, or 'sample'.")]
 
@@ -38,7 +38,7 @@ def coreml(
     ] = None,
     vision_buckets: Annotated[
         str | None,
-        Option(metavar="N,N", help="Picture sizes, in 16 x 16 patches. [default: 320,1536,3072]"),
+        Option(metavar="N,N", help="Image sizes, in 16 x 16 patches. [default: 320,1536,3072]"),
     ] = None,
     preset: Annotated[
         str, Option(help="default, or camera: one bucket of each kind, for a 2-second look.")
@@ -75,7 +75,7 @@ def mlx(
     revision: Revision = None,
     json: Json = False,
 ) -> None:
-    """Write a bundle in mlx-vlm's layout, which both MLX back ends load."""
+    """Write a bundle in mlx-vlm's layout, which both MLX backends load."""
     from rich.progress import Progress
 
     from d3_convert.mlx_bundle import write_bundle

@@ -1,4 +1,4 @@
-"""`d3 demo`: the sample model's real answers about a text, a picture and a clip."""
+"""`d3 demo`: the sample model's real answers about a text, an image and a clip."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -21,15 +21,15 @@ def demo(
     backend: Annotated[str | None, Option(help="mlx or mlx-vlm. [default: mlx]")] = None,
     json: Json = False,
 ) -> None:
-    """Try the sample model on a text, a picture and a clip, offline."""
+    """Try the sample model on a text, an image and a clip, offline."""
     from .. import _sample as sample
     from .._tools.tables.request import Request
     from .bars import show_answers
 
-    picture, clip, about_media = sample.DEMO_PICTURE, sample.DEMO_VIDEO, sample.MEDIA_QUESTIONS
+    image, clip, about_media = sample.DEMO_IMAGE, sample.DEMO_VIDEO, sample.MEDIA_QUESTIONS
     cases = {
         "text": (Request(sample.DEMO_TEXT, sample.TEXT_QUESTIONS), sample.DEMO_TEXT_LABELS),
-        "picture": (Request(None, about_media, images=(str(picture),)), sample.DEMO_PICTURE_LABELS),
+        "picture": (Request(None, about_media, images=(str(image),)), sample.DEMO_IMAGE_LABELS),
         "video": (Request(None, about_media, videos=(str(clip),)), sample.DEMO_VIDEO_LABELS),
     }
     screen, responses, mistakes = console(), {}, []

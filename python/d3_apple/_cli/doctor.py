@@ -26,7 +26,7 @@ def doctor(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Check each back end, precision and fast path on this machine, offline."""
+    """Check each backend, precision and fast path on this machine, offline."""
     from .._backends.coreml import COMPUTE_UNITS
     from .._tools.compare.targets import use_full_float32
     from .._tools.doctor.examination import examine, facts

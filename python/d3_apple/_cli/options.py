@@ -33,7 +33,7 @@ class ModelFlags:
         Option(help=f"{', '.join(BACKENDS)}. [default: mlx, or coreml for a Core ML bundle]"),
     ] = None
     max_pixels: Annotated[
-        int | None, Option(help="The most pixels of each picture and frame. Fewer are faster.")
+        int | None, Option(help="The most pixels of each image and frame. Fewer are faster.")
     ] = None
     revision: Revision = None
     dtype: Annotated[str | None, Option(help="On MLX: bfloat16, float16 or float32.")] = None

@@ -37,7 +37,7 @@ class View:
         self._console = console()
         self._ascii = self._console.options.ascii_only
         self._name_width = min(max(cell_len(printable(name)) for name in rules), _LONGEST_NAME)
-        self._status = Text("waiting for pictures", "dim")
+        self._status = Text("waiting for images", "dim")
         self._looks = self._skipped = self._still = 0
         self._live: Live | None = None
 
@@ -97,26 +97,28 @@ class View:
         if "age" in look:
             age = f"  frame age {look['age']:.2f} s"
             self._status = Text.assemble(("live", "green"), (age, "dim"))
-        chances = look["probabilities"]
+        probabilities = look["probabilities"]
         for name, track in self._tracks.items():
-            track.history.append((chances[name], track.active))
+            track.history.append((probabilities[name], track.active))
             track.known = True
         if self._print_looks:
-            self._print(look, *(f"{printable(name)} {chances[name]:4.0%}" for name in chances))
+            self._print(
+                look, *(f"{printable(name)} {probabilities[name]:4.0%}" for name in probabilities)
+            )
 
     def _gauge(self, track: _Track) -> Text:
         """A bar with a tick where the rule would next change, its figure, and the recent past."""
         full, empty, tick = "#.|" if self._ascii else "━─┃"
         width = max(4, min(_LONGEST_BAR, self._console.width // 3))
-        chance = track.history[-1][0] if track.known else 0
+        probability = track.history[-1][0] if track.known else 0
         trigger = trigger_of(track.rule)
         threshold = min(width - 1, int((trigger.off if track.active else trigger.on) * width))
         gauge = Text("  ")
         for cell in range(width):
-            filled = cell < round(chance * width)
+            filled = cell < round(probability * width)
             shape = tick if cell == threshold else full if filled else empty
             gauge.append(shape, _colour(track.active) if filled else "bright_black")
-        gauge.append(f" {chance:4.0%}  " if track.known else "    ?  ", "bold")
+        gauge.append(f" {probability:4.0%}  " if track.known else "    ?  ", "bold")
         heights = "_.:-=+*#" if self._ascii else "▁▂▃▄▅▆▇█"
         room = max(1, self._console.width - gauge.cell_len - 1)
         for past, active in list(track.history)[-room:]:

@@ -14,7 +14,7 @@ class RequestError(D3Error, ValueError):
 
 
 class MediaError(RequestError):
-    """A picture or video cannot be read."""
+    """An image or video cannot be read."""
 
 
 class LimitError(RequestError):
@@ -30,7 +30,7 @@ class CheckpointError(D3Error):
 
 
 class BackendError(D3Error):
-    """A back end is unavailable on this machine, or failed while running."""
+    """A backend is unavailable on this machine, or failed while running."""
 
 
 class D3Warning(UserWarning):

@@ -121,8 +121,8 @@ def make_answer(question: Question, weights: Sequence[float]) -> Answer:
     if not 0 < total < math.inf:
         message = "the model's output is not finite; in float16, try another dtype"
         return {"type": question.type, "error": "invalid_model_output", "message": message}
-    chances = [weight / total for weight in weights]
-    by_key = dict(zip(question.keys, chances, strict=True))
+    probabilities = [weight / total for weight in weights]
+    by_key = dict(zip(question.keys, probabilities, strict=True))
     if question.type == "noul":
         return {"type": "noul", "noul": by_key["true"]}
     if question.type == "choice":
@@ -130,14 +130,14 @@ def make_answer(question: Question, weights: Sequence[float]) -> Answer:
             "type": "choice",
             "choice": max(by_key, key=by_key.__getitem__),
             "probabilities": by_key,
-            "confidence": _confidence(chances),
+            "confidence": _confidence(probabilities),
         }
     levels = map(_legend_entry, question.given["criteria"])
     return {
         "type": "score",
-        "score": sum(level * chance for level, chance in enumerate(chances)),
+        "score": sum(level * probability for level, probability in enumerate(probabilities)),
         "probabilities": by_key,
-        "confidence": _confidence(chances),
+        "confidence": _confidence(probabilities),
         "legend": dict(zip(question.keys, levels, strict=True)),
     }
 
@@ -149,11 +149,13 @@ def probabilities_of(answer: Mapping[str, Any]) -> dict[str, float]:
     return dict(answer["probabilities"])
 
 
-def _confidence(chances: Sequence[float]) -> float:
-    if len(chances) == 1:
+def _confidence(probabilities: Sequence[float]) -> float:
+    if len(probabilities) == 1:
         return 1.0
-    entropy = -sum(chance * math.log(chance) for chance in chances if chance > 0)
-    return min(1.0, max(0.0, 1 - entropy / math.log(len(chances))))
+    entropy = -sum(
+        probability * math.log(probability) for probability in probabilities if probability > 0
+    )
+    return min(1.0, max(0.0, 1 - entropy / math.log(len(probabilities))))
 
 
 def _legend_entry(level: object) -> str:

@@ -1,1 +1,1 @@
-"""The one path from a request to a response, above every back end."""
+"""The one path from a request to a response, above every backend."""

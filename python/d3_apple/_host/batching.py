@@ -15,8 +15,8 @@ _PROMPT_TOKENS = 192
 
 
 def prompt_lengths(request: Prepared) -> list[int]:
-    beginning = len(request.beginning.ids) if request.beginning else 0
-    return [beginning + len(ending) for ending in request.distinct_endings()]
+    prefix = len(request.prefix.ids) if request.prefix else 0
+    return [prefix + len(suffix) for suffix in request.distinct_suffixes()]
 
 
 def short_text_tokens(request: Prepared) -> int | None:
@@ -26,17 +26,17 @@ def short_text_tokens(request: Prepared) -> int | None:
     return total if 0 < total <= BATCH_TOKENS and max(lengths) <= _PROMPT_TOKENS else None
 
 
-def merge(requests: Sequence[Prepared], opening: int) -> Prompts:
-    """Every request's distinct prompts, in order. All begin with the same `opening` tokens."""
+def merge(requests: Sequence[Prepared], system_prefix: int) -> Prompts:
+    """Every request's distinct prompts, in order. All share the `system_prefix` tokens."""
     whole = [
-        np.concatenate([request.beginning.ids, ending])
+        np.concatenate([request.prefix.ids, suffix])
         for request in requests
-        if request.beginning is not None
-        for ending in request.distinct_endings()
+        if request.prefix is not None
+        for suffix in request.distinct_suffixes()
     ]
     return Prompts(
-        beginning=whole[0][:opening],
-        endings=[ids[opening:] for ids in whole],
+        prefix=whole[0][:system_prefix],
+        suffixes=[ids[system_prefix:] for ids in whole],
         positions=text_positions(0, max(map(len, whole))),
         media_slots=np.empty(0, np.int32),
         features=(),

@@ -1,4 +1,4 @@
-"""A model in this process: prepared request -> back end -> readout -> response."""
+"""A model in this process: prepared request -> backend -> readout -> response."""
 
 import threading
 import time
@@ -21,8 +21,8 @@ from . import batching
 from .pair_cache import PairCache
 from .prepare import Asked, Prepared, Preparer
 from .prompts.builder import PromptBuilder
-from .prompts.snapshot import SnapshotWording
-from .prompts.template import OwnWording
+from .prompts.snapshot import SnapshotTemplate
+from .prompts.template import OwnTemplate
 from .prompts.tokenizer import Tokenizer
 
 
@@ -42,7 +42,7 @@ class LocalModel(Model):
         codes, folder = parts.decision.codes, options.prompt_code
         builder = PromptBuilder(
             _checked_tokenizer(parts),
-            SnapshotWording(folder, codes) if folder else OwnWording(codes),
+            SnapshotTemplate(folder, codes) if folder else OwnTemplate(codes),
             like_upstream=options.media.like_upstream,
         )
         self.prepare = Preparer(
@@ -53,7 +53,7 @@ class LocalModel(Model):
             engine.refuse_length,
         )
         self.pair_cache = PairCache(engine.encode)
-        self._opening_length = builder.opening_length
+        self._system_prefix_length = builder.system_prefix_length
         self._running = threading.Lock()
         self._closed = False
 
@@ -84,8 +84,8 @@ class LocalModel(Model):
         prepared = self.prepare(state, questions, images, videos)
         for key, failure in prepared.failed.items():
             raise RequestError(f"question {key!r}: {failure['message']}")
-        endings = [asked.endings[0] for asked in prepared.asked.values()]
-        states = self._forward(prepared, endings, layers).layers
+        suffixes = [asked.suffixes[0] for asked in prepared.asked.values()]
+        states = self._forward(prepared, suffixes, layers).layers
         return {
             key: {layer: states[layer][row] for layer in layers}
             for row, key in enumerate(prepared.asked)
@@ -103,8 +103,8 @@ class LocalModel(Model):
             self.engine.close()
 
     def run(self, prepared: Prepared) -> Response:
-        endings = prepared.distinct_endings()
-        last = self._forward(prepared, endings).last if endings else ()
+        suffixes = prepared.distinct_suffixes()
+        last = self._forward(prepared, suffixes).last if suffixes else ()
         return self._respond(prepared, iter(last))
 
     def batch_tokens(self, prepared: Prepared) -> int | None:
@@ -116,7 +116,7 @@ class LocalModel(Model):
 
     def run_batch(self, requests: Sequence[Prepared]) -> list[Response]:
         """What `run` gives for each, in one pass. All must have `batch_tokens`."""
-        prompts = batching.merge(requests, self._opening_length)
+        prompts = batching.merge(requests, self._system_prefix_length)
         with self._turn():
             start = time.perf_counter()
             last = iter(self.engine.forward(prompts).last)
@@ -134,12 +134,12 @@ class LocalModel(Model):
             yield
 
     def _respond(self, prepared: Prepared, last: Iterator[Floats]) -> Response:
-        """Takes one state from `last` for each distinct ending."""
+        """Takes one state from `last` for each distinct suffix."""
         with np.errstate(all="ignore"):  # a state that overflowed is reported in its answer
             # Not a matrix product, which would wake a second BLAS's threads beside MLX's.
             logits = {
-                ending.tobytes(): np.einsum("h,oh->o", next(last), self.parts.readout)
-                for ending in prepared.distinct_endings()
+                suffix.tobytes(): np.einsum("h,oh->o", next(last), self.parts.readout)
+                for suffix in prepared.distinct_suffixes()
             }
         return {
             "model": self.name,
@@ -151,21 +151,21 @@ class LocalModel(Model):
         }
 
     def _forward(
-        self, prepared: Prepared, endings: Sequence[Ints], layers: Sequence[int] = ()
+        self, prepared: Prepared, suffixes: Sequence[Ints], layers: Sequence[int] = ()
     ) -> Hidden:
-        beginning = prepared.beginning
-        assert beginning is not None
-        state, overhang = np.split(beginning.ids, [beginning.state_length])
-        following = text_positions(int(beginning.positions[-1, 0]) + 1, max(map(len, endings)))
+        prefix = prepared.prefix
+        assert prefix is not None
+        state, overhang = np.split(prefix.ids, [prefix.state_length])
+        following = text_positions(int(prefix.positions[-1, 0]) + 1, max(map(len, suffixes)))
         with self._turn():
             with prepared.stage("vision"):
                 pairs = [pair for visual in prepared.visuals for pair in visual.pairs]
                 features = self.pair_cache.features(pairs)
             prompts = Prompts(
-                beginning=state,
-                endings=[np.concatenate([overhang, ending]) for ending in endings],
-                positions=np.concatenate([beginning.positions, following]),
-                media_slots=beginning.media_slots,
+                prefix=state,
+                suffixes=[np.concatenate([overhang, suffix]) for suffix in suffixes],
+                positions=np.concatenate([prefix.positions, following]),
+                media_slots=prefix.media_slots,
                 features=features,
             )
             with prepared.stage("text"):
@@ -173,20 +173,20 @@ class LocalModel(Model):
 
     def _answer(self, asked: Asked, logits: dict[bytes, Floats]) -> Answer:
         count, temperature = len(asked.question.keys), self.parts.decision.temperature
-        chances, *backwards = (
-            _softmax(logits[ending.tobytes()][:count], temperature) for ending in asked.endings
+        probabilities, *backwards = (
+            _softmax(logits[suffix.tobytes()][:count], temperature) for suffix in asked.suffixes
         )
         if backwards:
-            chances = (chances + backwards[0][::-1]) / 2
-        return make_answer(asked.question, chances.tolist())
+            probabilities = (probabilities + backwards[0][::-1]) / 2
+        return make_answer(asked.question, probabilities.tolist())
 
     def _input_tokens(self, prepared: Prepared) -> int:
-        endings = prepared.endings
-        if prepared.beginning is None or not endings:
+        suffixes = prepared.suffixes
+        if prepared.prefix is None or not suffixes:
             return 0
-        total = len(endings) * len(prepared.beginning.ids) + sum(map(len, endings))
+        total = len(suffixes) * len(prepared.prefix.ids) + sum(map(len, suffixes))
         if self.parts.decision.attention_mode == "prefix_bidir":
-            total -= (len(endings) - 1) * prepared.beginning.state_length
+            total -= (len(suffixes) - 1) * prepared.prefix.state_length
         return total
 
 

@@ -11,17 +11,17 @@ from .._core.questions import Question, check_value, parse_questions
 from .._core.types import FailedAnswer, Ints
 from .._media import MediaOptions, plan_media
 from .._media.visuals import Visual
-from .prompts.builder import Beginning, PromptBuilder, Text
+from .prompts.builder import Prefix, PromptBuilder, Text
 
 _PLACEHOLDER = "the state or question contains a literal image or video placeholder token"
 
 
 @dataclass(frozen=True)
 class Asked:
-    """A question that will run. A second ending, if any, has its options reversed."""
+    """A question that will run. A second suffix, if any, has its options reversed."""
 
     question: Question
-    endings: tuple[Ints, ...]
+    suffixes: tuple[Ints, ...]
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Prepared:
     """A request ready for the model, its questions in the order given."""
 
     questions: dict[str, Asked | FailedAnswer] = field(default_factory=dict)
-    beginning: Beginning | None = None  # None when no question will run
+    prefix: Prefix | None = None  # None when no question will run
     visuals: Sequence[Visual] = ()
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -42,16 +42,16 @@ class Prepared:
         return {key: item for key, item in self.questions.items() if not isinstance(item, Asked)}
 
     @property
-    def endings(self) -> list[Ints]:
-        return [ending for asked in self.asked.values() for ending in asked.endings]
+    def suffixes(self) -> list[Ints]:
+        return [suffix for asked in self.asked.values() for suffix in asked.suffixes]
 
-    def distinct_endings(self) -> list[Ints]:
-        return list({ending.tobytes(): ending for ending in self.endings}.values())
+    def distinct_suffixes(self) -> list[Ints]:
+        return list({suffix.tobytes(): suffix for suffix in self.suffixes}.values())
 
     def token_ids(self, key: str) -> list[int]:
         """The whole prompt of a question that will run."""
-        assert self.beginning is not None
-        return [*self.beginning.ids.tolist(), *self.asked[key].endings[0].tolist()]
+        assert self.prefix is not None
+        return [*self.prefix.ids.tolist(), *self.asked[key].suffixes[0].tolist()]
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -91,32 +91,32 @@ class Preparer:
             with prepared.stage("decode"):
                 prepared.visuals = plan.decode()
         with prepared.stage("prepare"):
-            prepared.beginning = self.builder.beginning(text, prepared.visuals)
+            prepared.prefix = self.builder.prefix(text, prepared.visuals)
             # Only now are the markers and timestamps around the media counted.
             for key, asked in prepared.asked.items():
-                prepared.questions[key] = self._within_length(asked, len(prepared.beginning.ids))
+                prepared.questions[key] = self._within_length(asked, len(prepared.prefix.ids))
         return prepared
 
     def _ask(self, question: Question, text: Text | None, media: int) -> Asked | FailedAnswer:
         most = self.media.limits.prompt_tokens
         both_ways = self.permutation_average and question.type == "choice"
         orders = [question, question.reversed()] if both_ways and question.keys[1:] else [question]
-        endings = []
+        suffixes = []
         for order in orders:
             try:
-                ending = None if text is None else self.builder.ending(order, most)
+                suffix = None if text is None else self.builder.suffix(order, most)
             except RequestError as error:
                 return {"type": question.type, "error": "invalid_question", "message": str(error)}
-            if text is None or ending is None:
+            if text is None or suffix is None:
                 return _too_long(question, self._over_limit("the prompt has too many tokens"))
-            if media and self.builder.holds_placeholder(text, ending):
+            if media and self.builder.holds_placeholder(text, suffix):
                 return {"type": question.type, "error": "invalid_question", "message": _PLACEHOLDER}
-            endings.append(ending)
+            suffixes.append(suffix)
         assert text is not None
-        return self._within_length(Asked(question, tuple(endings)), media + text.prompt_tokens)
+        return self._within_length(Asked(question, tuple(suffixes)), media + text.prompt_tokens)
 
-    def _within_length(self, asked: Asked, beginning: int) -> Asked | FailedAnswer:
-        tokens = beginning + max(map(len, asked.endings))
+    def _within_length(self, asked: Asked, prefix: int) -> Asked | FailedAnswer:
+        tokens = prefix + max(map(len, asked.suffixes))
         found = f"the prompt has at least {tokens:,} tokens"
         if tokens > self.media.limits.prompt_tokens:
             return _too_long(asked.question, self._over_limit(found))

@@ -32,7 +32,7 @@ _CONTAINER = re.compile(
 _PLAYLIST = re.compile(
     rb"[^\0]*(?:#EXTM3U|ffconcat|# VobSub|c=IN IP|<MPD|<CompositionPlaylist)", re.IGNORECASE
 )
-# Pictures that start as MP4 does. A large one is stored in tiles, each a stream to FFmpeg.
+# Images that start as MP4 does. A large one is stored in tiles, each a stream to FFmpeg.
 _STILL = re.compile(rb".{4}ftyp(?:hei[cxms]|mif1|avif)", re.DOTALL)
 _SNIFFED_BYTES = 4096
 
@@ -55,11 +55,11 @@ def plain_path(source: Source) -> Iterator[Path]:
     if _PLAYLIST.match(head):
         raise MediaError("this is a playlist, which is never followed; give the video itself")
     if _STILL.match(head):
-        raise MediaError("this is a HEIC or AVIF picture, not a video; pass it as a picture")
+        raise MediaError("this is a HEIC or AVIF image, not a video; pass it as an image")
     if not _CONTAINER.match(head) or b"\0" not in head:
         raise MediaError(
             "this is not an MP4, MOV, WebM, MKV, AVI, GIF, MPEG, FLV, Ogg or WMV video; "
-            "convert it to one, or pass it as a picture if it is one"
+            "convert it to one, or pass it as an image if it is one"
         )
     with ExitStack() as cleanup:
         try:

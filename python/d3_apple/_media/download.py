@@ -1,4 +1,4 @@
-"""Fetching a medium over HTTP, within a time and a size."""
+"""Fetching a media item over HTTP, within a time and a size."""
 
 import time
 

@@ -55,7 +55,7 @@ def _frames(value: object) -> Sequence[object] | NDArray[Any]:
         frames = value
     elif is_array(value):
         frames = as_array(value)
-        # Three axes are grey frames, unless they could as well be one colour picture.
+        # Three axes are grey frames, unless they could as well be one colour image.
         if frames.ndim != 4 and (frames.ndim != 3 or frames.shape[2] <= 4 or len(frames) == 3):
             raise MediaError(
                 f"an array of shape {frames.shape} is not a video; pass [frames, height, width, 3]"
@@ -86,7 +86,7 @@ def _still(frames: Sequence[object] | NDArray[Any], index: int, options: MediaOp
     with naming(f"frame {index}"):
         if not (is_array(frame) or isinstance(frame, (Image.Image, *BYTES))):
             raise MediaError(
-                f"a frame is an array, a PIL image or a picture's bytes, not {type(frame).__name__}"
+                f"a frame is an array, a PIL image or an image's bytes, not {type(frame).__name__}"
             )
         return Still(frame, options)
 

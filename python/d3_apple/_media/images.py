@@ -15,7 +15,7 @@ from .._core.limits import Limits, over_limit
 from .inputs import MediaOptions
 from .pixels import as_array, channels_last, is_array, resize_image, rgb_image, to_bytes, to_rgb
 from .sources import Source, is_encoded, open_source, resolve
-from .visuals import FramePair, Visual, count_tokens, picture_size
+from .visuals import FramePair, Visual, count_tokens, image_size
 
 # Only formats that Pillow decodes in this process: for EPS it would run Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM")
@@ -25,7 +25,7 @@ _pillow_limit = threading.Lock()
 
 
 class Still:
-    """A picture's content and its `size` as stored, which an orientation tag may yet turn."""
+    """An image's content and its `size` as stored, which an orientation tag may yet turn."""
 
     def __init__(self, value: object, options: MediaOptions) -> None:
         self._options = options
@@ -40,13 +40,13 @@ class Still:
                 self.size = image.height, image.width
         else:
             raise MediaError(
-                "a picture is a path, a URL, bytes, a PIL image or an array, "
+                "an image is a path, a URL, bytes, a PIL image or an array, "
                 f"not {type(value).__name__}"
             )
         options.check_pixels(*self.size)
 
     def read(self, bgr: bool = False, white: int | None = None) -> Image.Image:
-        """The picture in RGB at its full size."""
+        """The image in RGB at its full size."""
         like_upstream = self._options.like_upstream
         if isinstance(self.content, np.ndarray):
             return Image.fromarray(to_rgb(to_bytes(self.content, white), bgr, like_upstream))
@@ -66,29 +66,29 @@ class Still:
         return open_still(content, self._options.limits)
 
 
-class Picture:
+class StillImage:
     def __init__(self, value: object, options: MediaOptions) -> None:
         self._still = Still(value, options)
         self._options = options
-        size = options.size(partial(picture_size, *self._still.size), warn=True)
+        size = options.size(partial(image_size, *self._still.size), warn=True)
         self.tokens = count_tokens(size)
 
     def decode(self) -> Visual:
         image = self._still.read()
-        size = self._options.size(partial(picture_size, image.height, image.width))
+        size = self._options.size(partial(image_size, image.height, image.width))
         pixels = resize_image(image, *size)
         return Visual((FramePair(pixels, pixels),))
 
 
 @contextmanager
 def open_still(source: Source, limits: Limits) -> Iterator[Image.Image]:
-    """The picture in a file, with its header read and its pixels not yet decoded."""
+    """The image in a file, with its header read and its pixels not yet decoded."""
     with open_source(source) as file, pillow_errors():
         try:
             with _pillow_allowing(limits.picture_pixels):
                 image = _identify(file)
         except Image.DecompressionBombError as error:
-            found = f"the picture has more than {2 * limits.picture_pixels:,} pixels"
+            found = f"the image has more than {2 * limits.picture_pixels:,} pixels"
             raise over_limit(limits, "picture_pixels", found) from error
         yield image
 
@@ -101,11 +101,11 @@ def pillow_errors() -> Iterator[None]:
         raise
     except Exception as error:  # Pillow's parsers raise a dozen types for damaged files.
         reason = str(error) or type(error).__name__
-        raise MediaError(f"the picture is damaged or cannot be decoded: {reason}") from error
+        raise MediaError(f"the image is damaged or cannot be decoded: {reason}") from error
 
 
 def load(image: Image.Image) -> None:
-    """Decode a picture that has passed our own limit on pixels, whatever Pillow's says."""
+    """Decode an image that has passed our own limit on pixels, whatever Pillow's says."""
     # Of our formats, only TIFF looks at Pillow's limit as it loads.
     with _pillow_allowing(image.width * image.height if image.format == "TIFF" else 0):
         image.load()
@@ -141,7 +141,7 @@ def _identify(file: BinaryIO) -> ImageFile.ImageFile:
     if not head:
         raise MediaError("the file is empty")
     raise MediaError(
-        "this is not a JPEG, PNG, WebP, HEIC, AVIF, GIF, TIFF, BMP, JPEG 2000 or PNM picture; "
+        "this is not a JPEG, PNG, WebP, HEIC, AVIF, GIF, TIFF, BMP, JPEG 2000 or PNM image; "
         "convert it to one, or pass it as a video if it is one"
     )
 

@@ -1,4 +1,4 @@
-"""What a caller may give as a picture or a video, and the options for reading it."""
+"""What a caller may give as an image or a video, and the options for reading it."""
 
 import os
 import warnings
@@ -29,7 +29,7 @@ Frames: TypeAlias = Array | Sequence[Union[bytes, Array, "Image"]]
 
 @dataclass(frozen=True, eq=False)
 class Video:
-    """Your own frames: an array `[frames, height, width, 3]`, or a list of equal-sized pictures.
+    """Your own frames: an array `[frames, height, width, 3]`, or a list of equal-sized images.
 
     `timestamps` gives each frame's time in seconds; without it, frames are half a second apart.
     `bgr` says that arrays are in OpenCV's channel order.
@@ -48,7 +48,7 @@ class MediaOptions:
     max_pixels: int | None = None
     like_upstream: bool = False
     limits: Limits = field(default_factory=Limits)
-    backend_pixels: int | None = None  # the largest picture or frame that the back end takes
+    backend_pixels: int | None = None  # the largest image or frame that the backend takes
 
     def __post_init__(self) -> None:
         cap, least = self.max_pixels, TOKEN_SIDE**2
@@ -60,13 +60,13 @@ class MediaOptions:
     def size(
         self, size_under: Callable[[int | None], tuple[int, int]], *, warn: bool = False
     ) -> tuple[int, int]:
-        """`size_under` the caller's cap on pixels, or under the back end's if that is needed."""
+        """`size_under` the caller's cap on pixels, or under the backend's if that is needed."""
         height, width = size_under(self.max_pixels)
         if (most := self.backend_pixels) is None or height * width <= most:
             return height, width
         if warn:
             warnings.warn(
-                f"a picture or frame was scaled down to fit the {most:,} pixels of the largest "
+                f"an image or frame was scaled down to fit the {most:,} pixels of the largest "
                 f"vision bucket; set --max-pixels {most}, or convert with larger --vision-buckets",
                 D3Warning,
                 stacklevel=1,

@@ -28,7 +28,7 @@ _UPRIGHT = {
 
 _CHANNELS = (1, 3, 4)
 _ROUNDING = 0.01
-# Fractions that peak between 1 and this may be a dark picture, or an overshoot of 0 to 1.
+# Fractions that peak between 1 and this may be a dark image, or an overshoot of 0 to 1.
 _PLAINLY_BYTES = 16
 
 # HEIC may name its colours by the code points of ITU-T H.273 in place of a profile.
@@ -89,7 +89,7 @@ def to_rgb(frame: object, bgr: bool = False, like_upstream: bool = False) -> Pix
 
 
 def rgb_image(image: Image.Image, like_upstream: bool = False) -> Image.Image:
-    """The picture in RGB, which is `image` itself if nothing had to change."""
+    """The image in RGB, which is `image` itself if nothing had to change."""
     image.load()
     if not like_upstream:
         turn = _turn(image)
@@ -102,7 +102,7 @@ def rgb_image(image: Image.Image, like_upstream: bool = False) -> Image.Image:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    # A viewer shows a picture whose metadata is damaged, and Pillow may raise anything for it.
+    # A viewer shows an image whose metadata is damaged, and Pillow may raise anything for it.
     with suppress(Exception):
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
@@ -143,7 +143,7 @@ def as_array(value: object) -> NDArray[Any]:
 
 
 def channels_last(array: NDArray[Any]) -> NDArray[Any]:
-    """A view `[height, width, channels]` of one picture."""
+    """A view `[height, width, channels]` of one image."""
     if array.dtype.kind not in "buif":
         raise MediaError(f"an array of {array.dtype} does not hold pixels; pass uint8 RGB")
     if array.ndim == 4 and len(array) == 1:
@@ -155,7 +155,7 @@ def channels_last(array: NDArray[Any]) -> NDArray[Any]:
     if array.ndim == 3 and array.shape[0] in _CHANNELS:
         return array.transpose(1, 2, 0)
     raise MediaError(
-        f"an array of shape {array.shape} is not one picture; "
+        f"an array of shape {array.shape} is not one image; "
         "pass [height, width] or [height, width, channels] with 1, 3 or 4 channels"
     )
 
@@ -194,7 +194,7 @@ def _stated_white(array: NDArray[Any]) -> int | None:
 
 
 def in_srgb(image: Image.Image) -> Image.Image:
-    """An 8-bit picture with its colour space applied; `image` itself if that changes nothing."""
+    """An 8-bit image with its colour space applied; `image` itself if that changes nothing."""
     # A grey profile only bends the tone curve, and is left alone.
     if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
         return image
@@ -203,7 +203,7 @@ def in_srgb(image: Image.Image) -> Image.Image:
     codes = image.info.get("nclx_profile") or {}
     if codes.get("transfer_characteristics") in _HDR_CURVES:
         warnings.warn(
-            "an HDR picture could not be converted, so the model sees washed-out colours; "
+            "an HDR image could not be converted, so the model sees washed-out colours; "
             "export it as SDR",
             D3Warning,
             stacklevel=2,

@@ -12,7 +12,7 @@ from .sources import is_encoded, resolve, short_name
 from .visuals import Visual
 
 
-class _Medium(Protocol):
+class _MediaItem(Protocol):
     tokens: int
 
     def decode(self) -> Visual: ...
@@ -25,17 +25,17 @@ class MediaPlan:
     video file may take fewer.
     """
 
-    def __init__(self, media: Sequence[tuple[str, _Medium]], cleanup: ExitStack) -> None:
+    def __init__(self, media: Sequence[tuple[str, _MediaItem]], cleanup: ExitStack) -> None:
         self._media = media
         self._cleanup = cleanup
-        self.tokens = sum(medium.tokens for _, medium in media)
+        self.tokens = sum(item.tokens for _, item in media)
 
     def decode(self) -> list[Visual]:
-        """The pictures in order, then the videos."""
+        """The images in order, then the videos."""
         visuals = []
-        for name, medium in self._media:
+        for name, item in self._media:
             with naming(name):
-                visuals.append(medium.decode())
+                visuals.append(item.decode())
         return visuals
 
     def __enter__(self) -> Self:
@@ -47,15 +47,15 @@ class MediaPlan:
 
 def plan_media(images: object, videos: object, options: MediaOptions) -> MediaPlan:
     """Read the headers of a request's `images` and `videos`, each a list or None."""
-    pictures, clips = _listed(images, "images"), _listed(videos, "videos")
+    stills, clips = _listed(images, "images"), _listed(videos, "videos")
     limits = options.limits
-    if len(pictures) > limits.pictures:
-        raise over_limit(limits, "pictures", f"the request has {len(pictures):,} pictures")
-    media: list[tuple[str, _Medium]] = []
+    if len(stills) > limits.pictures:
+        raise over_limit(limits, "pictures", f"the request has {len(stills):,} images")
+    media: list[tuple[str, _MediaItem]] = []
     with ExitStack() as cleanup:
-        for index, value in enumerate(pictures):
+        for index, value in enumerate(stills):
             with naming(name := _name(f"images[{index}]", value)):
-                media.append((name, _plan_picture(value, options)))
+                media.append((name, _plan_image(value, options)))
         video_tokens = 0
         for index, value in enumerate(clips):
             with naming(name := _name(f"videos[{index}]", value)):
@@ -85,13 +85,13 @@ def _name(place: str, value: object) -> str:
 # Pillow and OpenCV are imported below only when a request needs them.
 
 
-def _plan_picture(value: object, options: MediaOptions) -> _Medium:
-    from .images import Picture
+def _plan_image(value: object, options: MediaOptions) -> _MediaItem:
+    from .images import StillImage
 
-    return Picture(value, options)
+    return StillImage(value, options)
 
 
-def _plan_video(value: Any, name: str, options: MediaOptions, cleanup: ExitStack) -> _Medium:
+def _plan_video(value: Any, name: str, options: MediaOptions, cleanup: ExitStack) -> _MediaItem:
     if is_encoded(value):
         from .clips import Clip
 

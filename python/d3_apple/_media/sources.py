@@ -1,4 +1,4 @@
-"""Where a medium's bytes come from: a file, memory, a data URL or the web."""
+"""Where a media item's bytes come from: a file, memory, a data URL or the web."""
 
 import base64
 import io
@@ -26,7 +26,7 @@ def is_encoded(value: object) -> bool:
 
 
 def short_name(value: object) -> str:
-    """What to call a medium in a message: never its data, nor a URL's password or query."""
+    """What to call a media item in a message: never its data, nor a URL's password or query."""
     if not isinstance(value, str | os.PathLike):
         return ""
     text = os.fsdecode(value)

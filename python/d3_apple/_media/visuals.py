@@ -18,8 +18,8 @@ MERGE = 2
 TOKEN_SIDE = PATCH * MERGE
 PATCH_VALUES = 3 * 2 * PATCH * PATCH
 
-PICTURE_MIN_PIXELS = 65_536
-PICTURE_MAX_PIXELS = 1_638_400
+IMAGE_MIN_PIXELS = 65_536
+IMAGE_MAX_PIXELS = 1_638_400
 FRAME_MAX_PIXELS = 200_704
 VIDEO_MIN_PIXELS = 4_096  # over all its frames
 MAX_ASPECT = 200
@@ -27,7 +27,7 @@ MAX_ASPECT = 200
 
 @dataclass(frozen=True, eq=False)
 class FramePair:
-    """Two RGB frames `[height, width, 3]`, each side a multiple of 32. A picture is used twice.
+    """Two RGB frames `[height, width, 3]`, each side a multiple of 32. An image is used twice.
 
     Attention in the vision tower never leaves a pair, so a pair is the unit of caching.
     """
@@ -67,7 +67,7 @@ class FramePair:
 
 @dataclass(frozen=True)
 class Visual:
-    """A decoded picture (one pair, no times) or video (each pair with its time in seconds)."""
+    """A decoded image (one pair, no times) or video (each pair with its time in seconds)."""
 
     pairs: tuple[FramePair, ...]
     times: tuple[float, ...] | None = None
@@ -77,10 +77,10 @@ class Visual:
         return sum(pair.tokens for pair in self.pairs)
 
 
-def picture_size(height: int, width: int, max_pixels: int | None = None) -> tuple[int, int]:
-    """The height and width to which a picture is resized."""
+def image_size(height: int, width: int, max_pixels: int | None = None) -> tuple[int, int]:
+    """The height and width to which an image is resized."""
     _check_shape(height, width)
-    return _fit(height, width, 1, PICTURE_MIN_PIXELS, PICTURE_MAX_PIXELS, max_pixels)
+    return _fit(height, width, 1, IMAGE_MIN_PIXELS, IMAGE_MAX_PIXELS, max_pixels)
 
 
 def frame_size(
@@ -121,6 +121,6 @@ def _fit(
         excess = math.sqrt(height * width / most)
         rows, columns = (max(1, math.floor(side / excess / TOKEN_SIDE)) for side in (height, width))
     if cap is not None:
-        # A thin picture's short side stops at one token. Upstream then overshoots; a cap may not.
+        # A thin image's short side stops at one token. Upstream then overshoots; a cap may not.
         rows, columns = (min(side, cap // TOKEN_SIDE**2) for side in (rows, columns))
     return rows * TOKEN_SIDE, columns * TOKEN_SIDE

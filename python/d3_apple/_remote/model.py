@@ -115,8 +115,8 @@ class RemoteModel(Model):
                 answers[key] = read_answer(question, given, self._connection, self._served)
             tokens = int(body["usage"]["input_tokens"])
             cautions = [self._connection.plain(text) for text in body.get("x_warnings", ())]
-        for caution in cautions:
-            warnings.warn(uploads.with_file_name(caution), D3Warning, stacklevel=3)
+        for warning in cautions:
+            warnings.warn(uploads.with_file_name(warning), D3Warning, stacklevel=3)
         return tokens
 
     @contextmanager

@@ -24,11 +24,11 @@ from .._media.images import Still
 from .._media.pixels import is_array, resize_image
 from .._media.sampling import SAMPLE_RATE
 from .._media.sources import Source, is_encoded, open_source, resolve, short_name
-from .._media.visuals import Visual, picture_size
+from .._media.visuals import Visual, image_size
 from .replies import Served
 
 # The formats that every server reads, by the bytes at an offset. A video of any other is "mp4".
-_PICTURE_TYPES = {
+_IMAGE_TYPES = {
     (0, b"\xff\xd8"): "image/jpeg",
     (0, b"\x89PNG"): "image/png",
     (8, b"WEBP"): "image/webp",
@@ -44,40 +44,38 @@ class Uploads:
         )
         self.fields: dict[str, list[Any]] = {}
         self._names: dict[str, str] = {}
-        pictures, clips = _listed(images, "images"), _listed(videos, "videos")
-        if len(pictures) > limits.pictures:
-            raise over_limit(limits, "pictures", f"the request has {len(pictures):,} pictures")
-        for field, values in (("images", pictures), ("videos", clips)):
+        stills, clips = _listed(images, "images"), _listed(videos, "videos")
+        if len(stills) > limits.pictures:
+            raise over_limit(limits, "pictures", f"the request has {len(stills):,} images")
+        for field, values in (("images", stills), ("videos", clips)):
             for index, value in enumerate(values):
                 place, file = f"{field}[{index}]", short_name(value)
                 self._names[place] = name = f"{place} ({file})" if file else place
                 with naming(name):
-                    encoded = (
-                        self._picture(value) if field == "images" else self._video(value, name)
-                    )
+                    encoded = self._image(value) if field == "images" else self._video(value, name)
                 self.fields.setdefault(field, []).append(encoded)
 
     def with_file_name(self, message: str) -> str:
-        """A server's message, which knows a medium only by its place."""
+        """A server's message, which knows a media item only by its place."""
         place, colon, rest = message.partition(":")
         return self._names.get(place, place) + colon + rest
 
-    def _picture(self, value: object) -> str:
+    def _image(self, value: object) -> str:
         still = Still(value, self._options)
         if isinstance(still.content, Path | bytes):
             content = self._read(still.content)
-            if media_type := _type_of(content, _PICTURE_TYPES):
+            if media_type := _type_of(content, _IMAGE_TYPES):
                 return _data_url(media_type, content)
         image = still.read()
         return _png(resize_image(image, *self._size_to_send(image.height, image.width)))
 
     def _size_to_send(self, height: int, width: int) -> tuple[int, int]:
-        size = self._options.size(partial(picture_size, height, width))
+        size = self._options.size(partial(image_size, height, width))
         # The server fits it again, which must then change nothing.
-        again = self._options.size(partial(picture_size, *size))
+        again = self._options.size(partial(image_size, *size))
         if again != size or size[0] * size[1] > height * width:
             return height, width
-        return self._options.size(partial(picture_size, height, width), warn=True)
+        return self._options.size(partial(image_size, height, width), warn=True)
 
     def _video(self, value: Any, name: str) -> object:
         if is_encoded(value):

@@ -37,7 +37,7 @@ Labels = dict[str, bool | str]
 
 DEMO_TEXT = "I was charged twice for my subscription. This is outrageous! I want my money back."
 DEMO_TEXT_LABELS: Labels = {"team": "billing", "refund": True, "mood": "furious"}
-DEMO_PICTURE = Path(__file__).parent / "ball.png"
-DEMO_PICTURE_LABELS: Labels = {"present": True, "colour": "red"}
+DEMO_IMAGE = Path(__file__).parent / "ball.png"
+DEMO_IMAGE_LABELS: Labels = {"present": True, "colour": "red"}
 DEMO_VIDEO = Path(__file__).parent / "ball.mp4"
 DEMO_VIDEO_LABELS: Labels = {"present": True, "colour": "blue"}

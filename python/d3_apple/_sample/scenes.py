@@ -36,9 +36,9 @@ class Scene:
     """A fixed camera's view, in which balls come, roll to and fro, and go."""
 
     def __init__(self, seed: int, visits: Sequence[Visit] = (), size: Size = (224, 416)) -> None:
-        chance = random.Random(seed)
-        self._background = background(chance, size)
-        self._balls = {visit: _RollingBall(chance, visit.colour, size) for visit in visits}
+        rng = random.Random(seed)
+        self._background = background(rng, size)
+        self._balls = {visit: _RollingBall(rng, visit.colour, size) for visit in visits}
 
     def frame(self, time: float) -> Pixels:
         """The RGB frame at `time` seconds."""
@@ -49,8 +49,8 @@ class Scene:
         return pixels
 
 
-def picture(seed: int, colour: str, size: Size = (256, 256)) -> Pixels:
-    """An RGB picture with a ball of one of `COLOURS`, of which "none" draws no ball."""
+def image(seed: int, colour: str, size: Size = (256, 256)) -> Pixels:
+    """An RGB image with a ball of one of `COLOURS`, of which "none" draws no ball."""
     return clip(seed, colour, size, frames=1)[0]
 
 
@@ -74,14 +74,14 @@ def crossing(
     seed: int, colour: str, heading: str, size: Size = (224, 416), frames: int = 4
 ) -> list[Pixels]:
     """RGB frames of a ball that keeps one of `HEADINGS`, of which "neither" keeps it still."""
-    chance = random.Random(seed)
-    backdrop, rgb = background(chance, size), shade(chance, colour)
-    radius = _radius(chance, size)
+    rng = random.Random(seed)
+    backdrop, rgb = background(rng, size), shade(rng, colour)
+    radius = _radius(rng, size)
     height, width = (side - 2 * radius for side in size)
-    stride = _SENSES[heading] * width * chance.uniform(0.05, min(0.3, 1 / (frames - 1)))
+    stride = _SENSES[heading] * width * rng.uniform(0.05, min(0.3, 1 / (frames - 1)))
     slack = width - abs(stride) * (frames - 1)
-    middle = size[1] / 2 + chance.uniform(-slack, slack) / 2
-    first, toward = (radius + chance.uniform(0, height) for _ in range(2))
+    middle = size[1] / 2 + rng.uniform(-slack, slack) / 2
+    first, toward = (radius + rng.uniform(0, height) for _ in range(2))
     rows = np.linspace(first, toward, 4 * frames)  # only a quarter of the way: it rolls across
     clip = [backdrop.copy() for _ in range(frames)]
     for index, pixels in enumerate(clip):
@@ -91,25 +91,25 @@ def crossing(
 
 
 def labels(colour: str) -> Labels:
-    """The right answers about a picture or clip drawn with this colour."""
+    """The right answers about an image or clip drawn with this colour."""
     return {"present": colour != "none", "colour": colour}
 
 
-def background(chance: random.Random, size: Size) -> Pixels:
+def background(rng: random.Random, size: Size) -> Pixels:
     """Any brightness from black to white, faintly tinted, and flat or gently shaded."""
-    brightness = chance.uniform(-20, 275)
-    tint, shading = chance.choice((0, 15, 30)), chance.choice((0, 20))
-    base = np.array([brightness + chance.uniform(-tint, tint) for _ in range(3)])
-    corners = np.reshape([base + chance.uniform(-shading, shading) for _ in range(4)], (2, 2, 3))
+    brightness = rng.uniform(-20, 275)
+    tint, shading = rng.choice((0, 15, 30)), rng.choice((0, 20))
+    base = np.array([brightness + rng.uniform(-tint, tint) for _ in range(3)])
+    corners = np.reshape([base + rng.uniform(-shading, shading) for _ in range(4)], (2, 2, 3))
     image = Image.fromarray(corners.clip(0, 255).astype(np.uint8))
     return np.array(image.resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def shade(chance: random.Random, colour: str) -> Rgb:
+def shade(rng: random.Random, colour: str) -> Rgb:
     """A strong shade that anyone would call `colour`."""
-    value = min(chance.uniform(0.5, 1.1), 1)
-    saturation = min(chance.uniform(max(0.6, 0.42 / value), 1.1), 1)
-    hue = chance.uniform(*_HUES[colour]) / 360 % 1
+    value = min(rng.uniform(0.5, 1.1), 1)
+    saturation = min(rng.uniform(max(0.6, 0.42 / value), 1.1), 1)
+    hue = rng.uniform(*_HUES[colour]) / 360 % 1
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(hue, saturation, value))
     return red, green, blue
 
@@ -130,19 +130,19 @@ def disc(size: Size, centre: tuple[float, float], radius: float) -> Floats:
     return np.asarray((radius + 0.5 - np.sqrt(rows**2 + columns**2)).clip(0, 1), np.float32)
 
 
-def _radius(chance: random.Random, size: Size) -> float:
-    return max(_SMALLEST_RADIUS, min(size) * chance.uniform(0.07, 0.25))
+def _radius(rng: random.Random, size: Size) -> float:
+    return max(_SMALLEST_RADIUS, min(size) * rng.uniform(0.07, 0.25))
 
 
 class _RollingBall:
     """Bounces off the edges, so that all of it is always in view."""
 
-    def __init__(self, chance: random.Random, colour: str, size: Size) -> None:
-        self.shade = shade(chance, colour)
-        self.radius = _radius(chance, size)
+    def __init__(self, rng: random.Random, colour: str, size: Size) -> None:
+        self.shade = shade(rng, colour)
+        self.radius = _radius(rng, size)
         self._room = [max(0, side - 2 * self.radius) for side in size]
-        self._phases = [chance.uniform(0, 2) for _ in size]
-        self._speeds = chance.uniform(0, 0.1), chance.uniform(0.1, 0.4)
+        self._phases = [rng.uniform(0, 2) for _ in size]
+        self._speeds = rng.uniform(0, 0.1), rng.uniform(0.1, 0.4)
 
     def centre(self, time: float) -> tuple[float, float]:
         row, column = (

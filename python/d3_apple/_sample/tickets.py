@@ -91,12 +91,12 @@ class Ticket:
 
 
 def ticket(seed: int) -> Ticket:
-    chance = random.Random(seed)
-    team, mood = chance.choice(list(_PROBLEMS)), chance.choice(list(_FEELINGS))
-    refund = chance.random() < 0.5
+    rng = random.Random(seed)
+    team, mood = rng.choice(list(_PROBLEMS)), rng.choice(list(_FEELINGS))
+    refund = rng.random() < 0.5
     parts = [_PROBLEMS[team], _FEELINGS[mood], _WISHES[refund]]
-    if chance.random() < 0.5:
-        chance.shuffle(parts)
-    template = " ".join(filter(None, map(chance.choice, [_GREETINGS, *parts])))
-    text = _ALTERNATIVES.sub(lambda found: chance.choice(found[1].split("|")), template)
+    if rng.random() < 0.5:
+        rng.shuffle(parts)
+    template = " ".join(filter(None, map(rng.choice, [_GREETINGS, *parts])))
+    text = _ALTERNATIVES.sub(lambda found: rng.choice(found[1].split("|")), template)
     return Ticket(text, {"team": team, "refund": refund, "mood": mood})

@@ -23,7 +23,7 @@ from .. import _sample
 from .._core import __version__
 from .._core.errors import D3Error
 from .body import read_body
-from .errors import Refusal
+from .errors import APIError
 from .guard import Guard
 from .metrics import Metrics
 from .pipeline import Pipeline
@@ -134,7 +134,7 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
     if error.status_code != 404:
         message = f"{request.method} is refused here: {error.detail}"
     kind = "not_found_error" if error.status_code == 404 else "invalid_request_error"
-    return Refusal(error.status_code, kind, message, headers=error.headers).response()
+    return APIError(error.status_code, kind, message, headers=error.headers).response()
 
 
 @dataclass(frozen=True)
@@ -147,12 +147,12 @@ class SystemOne:
     async def handle(self, request: Request) -> Response:
         try:
             return await self._answer(request)
-        except Refusal as refusal:
+        except APIError as refusal:
             return refusal.response()
         except ClientDisconnect:
             return Response(status_code=_CLIENT_LEFT)
         except asyncio.CancelledError:  # a second Ctrl-C, for which uvicorn would log a traceback
-            return Refusal(503, "server_error", "the server is stopping").response()
+            return APIError(503, "server_error", "the server is stopping").response()
         except Exception as error:
             return _our_fault(error, request.scope["request_id"]).response()
 
@@ -187,19 +187,19 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, Answered]
         del working  # or a refusal's traceback would hold its body in a reference cycle
 
 
-def _our_fault(error: Exception, request_id: str) -> Refusal:
+def _our_fault(error: Exception, request_id: str) -> APIError:
     # An exception's text can quote the request, so the log gets only its type and its path.
     path = "".join(traceback.format_tb(error.__traceback__))
     _log.error("request %s failed with %s\n%s", request_id, type(error).__name__, path)
     reason = str(error) if isinstance(error, D3Error) else type(error).__name__
-    return Refusal(500, "server_error", f"the server failed: {reason} (request {request_id})")
+    return APIError(500, "server_error", f"the server failed: {reason} (request {request_id})")
 
 
 def examples_for(is_sample: bool) -> dict[str, Any]:
     ticket, ball = _sample.TEXT_QUESTIONS if is_sample else _TICKET, _sample.MEDIA_QUESTIONS
     examples: list[dict[str, Any]] = [
         {"title": "Ticket", "state": _sample.DEMO_TEXT, "questions": ticket},
-        {"title": "Picture", "file": _file(_sample.DEMO_PICTURE, "image/png"), "questions": ball},
+        {"title": "Picture", "file": _file(_sample.DEMO_IMAGE, "image/png"), "questions": ball},
         {"title": "Clip", "file": _file(_CLIP, "video/webm"), "questions": ball},
         {"title": "Camera", "camera": True, "questions": ball if is_sample else _CAMERA},
     ]

@@ -14,7 +14,7 @@ from starlette.requests import Request
 
 from .._core.errors import LimitError, RequestError
 from .._core.limits import Limits, over_limit
-from .errors import Refusal, quoted
+from .errors import APIError, quoted
 
 # Parsed and checked, a value takes some 200 bytes, though it can be written in three.
 _BODY_BYTES_A_VALUE = 128
@@ -54,7 +54,7 @@ async def read_body(
     encoding = ",".join(request.headers.getlist("content-encoding")).strip().lower() or "identity"
     if encoding not in ("identity", *_DECOMPRESSORS):
         message = f"cannot read Content-Encoding {quoted(encoding)}; use zstd, gzip or none"
-        raise Refusal(
+        raise APIError(
             415, "unsupported_encoding", message, headers={"accept-encoding": "zstd, gzip"}
         )
     _check_size(int(request.headers.get("content-length", 0)), limits)
@@ -75,7 +75,7 @@ async def _received(request: Request, limits: Limits, stall_seconds: float) -> A
                 chunk = await anext(chunks, None)
         except TimeoutError:
             message = f"no more of the body came for {stall_seconds:g} s"
-            raise Refusal(
+            raise APIError(
                 408, "request_timeout", message, headers={"connection": "close"}
             ) from None
         if chunk is None:
@@ -97,7 +97,7 @@ async def _unpacked(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterato
             raise EOFError
     except (zlib.error, zstd.ZstdError, EOFError):
         message = f"the body is not valid {encoding}, or is cut short"
-        raise Refusal(400, "invalid_request_error", message) from None
+        raise APIError(400, "invalid_request_error", message) from None
 
 
 class _Unpacker:
@@ -133,7 +133,7 @@ class _Unpacker:
 def _check_size(size: int, limits: Limits) -> None:
     if size > limits.body_bytes:
         error = over_limit(limits, "body_bytes", f"the body has at least {size:,} bytes")
-        raise Refusal(413, "request_too_large", str(error))
+        raise APIError(413, "request_too_large", str(error))
 
 
 def open_envelope(
@@ -176,7 +176,7 @@ def _check_values(text: bytes | bytearray, limits: Limits) -> None:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The usual reading keeps the last of two keys, which would lose a question or a picture."""
+    """The usual reading keeps the last of two keys, which would lose a question or an image."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
         ((repeated, _),) = Counter(key for key, _ in pairs).most_common(1)

@@ -33,7 +33,7 @@ _TYPED_PARTS = ("image_url", "video_url", "audio_url", "input_audio")
 
 
 class Attachments:
-    """Each `add` takes where the client put the medium, and gives what the text may call it."""
+    """Each `add` takes where the client put the media item, and gives what the text may call it."""
 
     def __init__(self) -> None:
         self.images: list[bytes] = []
@@ -53,13 +53,13 @@ class Attachments:
         return f"video {len(self.videos)}"
 
     def add_file(self, origin: str, item: object) -> str:
-        """A picture, unless its data URL says that it is a video."""
+        """An image, unless its data URL says that it is a video."""
         with naming(origin):
             is_video = _stated_type(_unwrap(item)).startswith("video/")
         return self.add_video(origin, item) if is_video else self.add_image(origin, item)
 
     def with_origin(self, message: str) -> str:
-        """One of the host's messages, with the medium named as the client named it."""
+        """One of the host's messages, with the media item named as the client named it."""
         place = _PLACE.match(message)
         return self._origins[place[1]][int(place[2])] + message[place.end() :] if place else message
 
@@ -112,7 +112,7 @@ def _decode(item: object) -> bytes:
     if not isinstance(item, str):
         raise MediaError("send a base64 data URL, or base64 alone, as a string")
     if _stated_type(item).startswith("audio/"):
-        raise MediaError("audio is not served; the model reads text, pictures and video")
+        raise MediaError("audio is not served; the model reads text, images and video")
     header = _DATA_URL.match(item)
     try:
         # Encoders differ in line breaks, padding and the last two letters of the alphabet.
@@ -127,12 +127,18 @@ def _decode(item: object) -> bytes:
 
 
 class Assets:
+    """Images that the text refers to by a placeholder, as the official client sends them.
+
+    The model sees all media ahead of the text, so each placeholder becomes "image 1", "image 2" and
+    so on, by first mention. Placeholders are often random, and must not move an answer.
+    """
+
     def __init__(
         self, assets: object, parts: dict[str, bytes], media: Attachments, limits: Limits
     ) -> None:
         assets = {} if assets is None else assets
         if not isinstance(assets, dict):
-            raise RequestError("assets must map each placeholder to a picture")
+            raise RequestError("assets must map each placeholder to an image")
         if len(assets) > limits.pictures:
             raise over_limit(limits, "pictures", f"the request has {len(assets):,} assets")
         check_value(list(assets), "a placeholder", limits)
@@ -211,7 +217,7 @@ class Ask:
 def read_ask(fields: dict[str, Any], parts: dict[str, bytes], limits: Limits) -> Ask:
     others = {name: value for name, value in fields.items() if name not in _SERVED_FIELDS}
     if unserved := _media_field(others):
-        raise MediaError(f"{unserved} is not served; send pictures as images and clips as videos")
+        raise MediaError(f"{unserved} is not served; send images as images and clips as videos")
     if fields.get("instructions"):
         raise RequestError("instructions belong in each question; the rest of the prompt is fixed")
     media = Attachments()
@@ -254,7 +260,7 @@ def _media_field(fields: dict[str, Any]) -> str | None:
 
 
 def _refuse_stray_media(value: object, place: str) -> None:
-    """A medium that was not attached would be dropped, or read as a long string of letters."""
+    """A media item that was not attached would be dropped, or read as a long string of letters."""
     if is_media_url(value) or _is_typed_part(value):
         raise MediaError(f"{place} holds media that the model cannot see; use images or videos")
     if isinstance(value, dict | list):
@@ -268,7 +274,7 @@ def _is_typed_part(item: object) -> bool:
 
 
 def _lift_media(state: Any, place: str, media: Attachments) -> Any:
-    """A chat-shaped state, with each part that is a medium attached and replaced by its name."""
+    """A chat-shaped state, with each media part attached and replaced by its name."""
     if isinstance(state, list):
         return [_lift_item(item, f"{place}[{index}]", media) for index, item in enumerate(state)]
     if isinstance(state, dict) and isinstance(state.get("messages"), list):

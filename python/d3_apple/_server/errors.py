@@ -13,7 +13,7 @@ _MOST_NAMED = 5
 _LONGEST_QUOTE = 60
 
 
-class Refusal(Exception):
+class APIError(Exception):
     """Ends a request. `faults` makes `detail` a list, as the protocol has it for a bad body."""
 
     def __init__(
@@ -35,17 +35,17 @@ class Refusal(Exception):
         return Response(body, self.status, self.headers, "application/json")
 
 
-def invalid(error: RequestError) -> Refusal:
+def invalid(error: RequestError) -> APIError:
     """The 422 for a request that is wrong as a whole."""
     fault: dict[str, Any] = {"loc": ["body"], "msg": str(error), "type": "invalid_request"}
     if isinstance(error, LimitError):
         fault |= {"type": "limit_exceeded", "ctx": {"limit": error.limit}}
     elif isinstance(error, MediaError):
         fault["type"] = "invalid_media"
-    return Refusal(422, fault["type"], str(error), faults=[fault])
+    return APIError(422, fault["type"], str(error), faults=[fault])
 
 
-def failed_questions(status: int, failed: Mapping[str, FailedAnswer]) -> Refusal:
+def failed_questions(status: int, failed: Mapping[str, FailedAnswer]) -> APIError:
     """Clients reject an error among the answers, so one failed question fails the request."""
     named = [f"question {quoted(key)}: {answer['message']}" for key, answer in failed.items()]
     if len(named) > _MOST_NAMED:
@@ -54,7 +54,7 @@ def failed_questions(status: int, failed: Mapping[str, FailedAnswer]) -> Refusal
         {"loc": ["body", "questions", key], "msg": answer["message"], "type": answer["error"]}
         for key, answer in failed.items()
     ]
-    return Refusal(status, "invalid_question", "; ".join(named), faults=faults)
+    return APIError(status, "invalid_question", "; ".join(named), faults=faults)
 
 
 def quoted(text: str) -> str:

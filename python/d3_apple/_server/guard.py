@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .errors import Refusal, quoted
+from .errors import APIError, quoted
 from .metrics import Metrics
 from .settings import Settings
 
@@ -54,20 +54,20 @@ class Guard:
         refusal = self._check(path, Headers(scope=scope))
         await (refusal.response() if refusal else self._app)(scope, receive, send_marked)
 
-    def _check(self, path: str, headers: Headers) -> Refusal | None:
+    def _check(self, path: str, headers: Headers) -> APIError | None:
         host, origin = headers.get("host", ""), headers.get("origin")
         has_key = self._holds_key(headers)
         # Another site can point its own name at this machine, but it cannot know the key.
         if not has_key and not self._is_ours(_hostname(f"//{host}")):
             message = f"this server does not answer to {quoted(host)}; start it with --allow-host"
-            return Refusal(403, "permission_error", message)
+            return APIError(403, "permission_error", message)
         if origin is not None and not self._is_same_site(origin, host):
             message = f"pages from {quoted(origin)} may not call this server"
-            return Refusal(403, "permission_error", message)
+            return APIError(403, "permission_error", message)
         if self._key and not (has_key or path in _PUBLIC_PATHS or path.startswith(_PUBLIC_FOLDERS)):
             message = "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'"
             challenge = {"www-authenticate": "Bearer"}
-            return Refusal(401, "authentication_error", message, headers=challenge)
+            return APIError(401, "authentication_error", message, headers=challenge)
         return None
 
     def _holds_key(self, headers: Headers) -> bool:

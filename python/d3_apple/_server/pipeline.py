@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from .errors import Refusal
+from .errors import APIError
 from .service import Answered, Service
 from .turns import Turns
 
@@ -64,11 +64,11 @@ class Pipeline:
         self._decoders.shutdown(cancel_futures=True)
         self._turns.close()
 
-    def _full(self, bound: str) -> Refusal:
+    def _full(self, bound: str) -> APIError:
         half_drained = math.ceil(self._turns.usual_seconds * self.requests / 2)
         wait = min(max(half_drained, 1), _LONGEST_RETRY_SECONDS)
         message = f"the queue is full ({bound}); try again in {wait} s"
-        return Refusal(429, "rate_limit_error", message, headers={"retry-after": str(wait)})
+        return APIError(429, "rate_limit_error", message, headers={"retry-after": str(wait)})
 
 
 async def _result(job: Future[Result]) -> Result:

@@ -20,7 +20,7 @@ from .._host.prepare import Prepared
 from .._sample import NOTICE
 from .body import open_envelope
 from .dialects import read_ask
-from .errors import Refusal, failed_questions, invalid, quoted
+from .errors import APIError, failed_questions, invalid, quoted
 from .settings import Settings
 
 _CLIENTS_DEFAULT = "jev-latest"
@@ -77,12 +77,12 @@ class Service:
         import cv2  # noqa: F401
         from PIL import Image
 
-        picture = io.BytesIO()
-        Image.new("RGB", (64, 64)).save(picture, "JPEG")
+        image = io.BytesIO()
+        Image.new("RGB", (64, 64)).save(image, "JPEG")
         questions = {key: {"type": "noul", "instructions": key} for key in ("Ready?", "Warm?")}
         self.model.system_one("Hello.", {"only": questions["Ready?"]})
-        # Frames, since a picture is enlarged beyond what a small Core ML bundle may take.
-        self.model.system_one("Hello.", questions, videos=[[picture.getvalue()] * 2])
+        # Frames, since an image is enlarged beyond what a small Core ML bundle may take.
+        self.model.system_one("Hello.", questions, videos=[[image.getvalue()] * 2])
 
     def decode(self, body: bytes | bytearray, content_type: str) -> Decoded:
         """Everything before the model. Any number of threads may be here at once."""
@@ -124,8 +124,8 @@ class Service:
             raise failed_questions(500, failed)
         # Options and levels go back under the client's own placeholders.
         for key, question in decoded.as_given.items():
-            chances = list(probabilities_of(answers[key]).values())
-            answers[key] = make_answer(parse_question(question, self.limits), chances)
+            probabilities = list(probabilities_of(answers[key]).values())
+            answers[key] = make_answer(parse_question(question, self.limits), probabilities)
         return Answered(response, decoded.prepared.seconds, decoded.warnings)
 
     def _check_name(self, name: object) -> None:
@@ -136,7 +136,7 @@ class Service:
                 f"no model {quoted(name)} here; this server has {self.model.name!r}, "
                 f"which {_CLIENTS_DEFAULT!r} also names"
             )
-            raise Refusal(404, "not_found_error", message)
+            raise APIError(404, "not_found_error", message)
 
 
 @contextmanager

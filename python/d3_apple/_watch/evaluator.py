@@ -14,24 +14,24 @@ from .._model import Model
 from .events import Event, LookEvent, RuleEvent
 from .rules import Rule, probability_of, question_of, trigger_of
 from .saving import save_frames
-from .schedule import Stillness
+from .schedule import MotionGate
 from .settings import Settings
-from .window import Span
+from .window import FrameWindow
 
 Answers: TypeAlias = dict[str, Answer]
 Runner: TypeAlias = Callable[[Callable[[], Answers]], Answers | None]
 
 
-class Judge:
+class RuleEvaluator:
     def __init__(self, model: Model, rules: Mapping[str, Rule], settings: Settings) -> None:
         self._model, self._rules, self._settings = model, rules, settings
         self._questions = {name: question_of(rule) for name, rule in rules.items()}
         self._triggers = {name: trigger_of(rule) for name, rule in rules.items()}
-        self._stillness = Stillness(settings.skip_still) if settings.skip_still else None
+        self._gate = MotionGate(settings.skip_still) if settings.skip_still else None
         self._folder = None if settings.save is None else writable_folder(settings.save)
         self._skipped = self._still = 0
 
-    def look(self, span: Span[Pixels], epoch: float = 0, run: Runner = call) -> list[Event]:
+    def look(self, span: FrameWindow[Pixels], epoch: float = 0, run: Runner = call) -> list[Event]:
         """The events of one window. `epoch` is added to its time for the reader's sake only.
 
         `run` makes the call to the model. If it gives up, the look counts as skipped.
@@ -43,39 +43,41 @@ class Judge:
         if (answers := run(partial(self._ask, span))) is None:
             self._skipped += 1
             return []
-        if self._stillness:
-            self._stillness.remember(span)
+        if self._gate:
+            self._gate.remember(span)
         time = round(epoch + span.time, 3)
-        chances = {name: probability_of(rule, answers[name]) for name, rule in self._rules.items()}
+        probabilities = {
+            name: probability_of(rule, answers[name]) for name, rule in self._rules.items()
+        }
         look = LookEvent(
             event="look",
             time=time,
             answers=answers,
-            probabilities=chances,
+            probabilities=probabilities,
             skipped=self._skipped,
             still=self._still,
         )
         self._skipped = self._still = 0
         events: list[Event] = [look] if self._settings.looks else []
-        for name, chance in chances.items():
-            self._triggers[name], change = self._triggers[name].after(span.time, chance)
+        for name, probability in probabilities.items():
+            self._triggers[name], change = self._triggers[name].after(span.time, probability)
             if change:
-                event = RuleEvent(event=change, time=time, rule=name, probability=chance)
+                event = RuleEvent(event=change, time=time, rule=name, probability=probability)
                 events.append(self._saved(event, span))
         return events
 
     def interrupt(self) -> None:
-        """Note a break in the pictures. Active rules stay so: nothing was seen to end."""
+        """Note a break in the images. Active rules stay so: nothing was seen to end."""
         self._triggers = {name: trigger.interrupted() for name, trigger in self._triggers.items()}
-        if self._stillness:
-            self._stillness.forget()
+        if self._gate:
+            self._gate.forget()
 
-    def _adds_nothing(self, span: Span[Pixels]) -> bool:
+    def _adds_nothing(self, span: FrameWindow[Pixels]) -> bool:
         # The same answer again matters only to a rule that is counting towards a change.
         counting = any(trigger.streak for trigger in self._triggers.values())
-        return self._stillness is not None and not counting and self._stillness.repeats(span)
+        return self._gate is not None and not counting and self._gate.repeats(span)
 
-    def _ask(self, span: Span[Pixels]) -> Answers:
+    def _ask(self, span: FrameWindow[Pixels]) -> Answers:
         # Labelled from the window's start, as a clip is, so the hour of day changes no answer.
         times = [index / self._settings.rate for index in range(len(span.frames))]
         video = Video(list(span.frames), times)
@@ -87,7 +89,7 @@ class Judge:
                 raise kind(f"rule {name!r}: {fields['message']}")
         return answers
 
-    def _saved(self, event: RuleEvent, span: Span[Pixels]) -> RuleEvent:
+    def _saved(self, event: RuleEvent, span: FrameWindow[Pixels]) -> RuleEvent:
         if self._folder and event["event"] == "start":
             try:
                 path = save_frames(self._folder, event["rule"], event["time"], span.frames)

@@ -16,7 +16,7 @@ class RuleEvent(TypedDict):
 
 
 class SourceEvent(TypedDict):
-    """A live source stopped sending pictures, or began again."""
+    """A live source stopped sending images, or began again."""
 
     event: Literal["offline", "online"]
     time: float

@@ -13,12 +13,12 @@ from .._media.pixels import resize, to_rgb
 from .._media.visuals import frame_size
 from .._model import Model
 from .settings import Settings
-from .window import Span, Window
+from .window import FrameWindow, SlidingWindow
 
 
 class Sampler:
     def __init__(self, model: Model, settings: Settings) -> None:
-        self.window = Window[Pixels](settings.window, settings.step, settings.rate)
+        self.window = SlidingWindow[Pixels](settings.window, settings.step, settings.rate)
         self._crop = settings.crop or (0, 0, 1, 1)
         self._media = _within_reach(model, settings.max_pixels)
         self._shape: tuple[int, ...] = ()
@@ -32,7 +32,7 @@ class Sampler:
         size_under = partial(frame_size, pixels.shape[0], pixels.shape[1], self.window.length)
         return np.ascontiguousarray(resize(pixels, *self._media.size(size_under, warn=True)))
 
-    def add(self, time: float, fitted: Pixels) -> Span[Pixels] | None:
+    def add(self, time: float, fitted: Pixels) -> FrameWindow[Pixels] | None:
         if fitted.shape != self._shape:  # One video cannot hold two sizes.
             self.window.clear()
             self._shape = fitted.shape

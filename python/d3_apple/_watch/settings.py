@@ -8,7 +8,7 @@ from typing import TypedDict
 from .._core.errors import RequestError
 from .._media import MediaOptions
 from .trigger import is_number
-from .window import Window
+from .window import SlidingWindow
 
 MAX_PIXELS = 100_352
 # Leaves a second for the look in progress, of the five within which a dead source is reported.
@@ -40,7 +40,7 @@ class Settings:
     looks: bool = False
 
     def __post_init__(self) -> None:
-        Window(self.window, self.step, self.rate)
+        SlidingWindow(self.window, self.step, self.rate)
         MediaOptions(self.max_pixels)
         if self.crop is not None:
             _check_crop(self.crop)

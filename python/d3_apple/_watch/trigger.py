@@ -45,7 +45,7 @@ class Trigger:
         return replace(self, streak=streak), None
 
     def interrupted(self) -> Self:
-        """The trigger after a break in the pictures, which is evidence of nothing."""
+        """The trigger after a break in the images, which is evidence of nothing."""
         return replace(self, streak=0)
 
     def replay(self, looks: Iterable[tuple[float, float]]) -> Iterator[tuple[float, Change]]:

@@ -12,7 +12,7 @@ from PIL.Image import Image
 from .._core.errors import RequestError
 from .._media.inputs import Array
 from .._model import Model
-from .evaluator import Judge
+from .evaluator import RuleEvaluator
 from .events import Event, SourceEvent
 from .looker import Looker
 from .rules import Rule, Rules, as_rules
@@ -37,11 +37,11 @@ def watch(
         model: Any loaded model.
         source: A camera's number, a URL or a video file.
         rules: A rule file, or names with a `Rule` or just a yes-or-no question for each.
-        timeout: Seconds without a picture after which a live source is offline.
+        timeout: Seconds without an image after which a live source is offline.
         window: Seconds that each look covers, 2 by default.
         step: Seconds between looks, 1 by default.
         rate: Frames a second that the model sees, 2 by default.
-        crop: The left, top, right and bottom edges to keep, as fractions of the picture.
+        crop: The left, top, right and bottom edges to keep, as fractions of the image.
         max_pixels: The most pixels of each frame, 100,352 by default.
         skip_still: Skip the model while nothing moves, for at most this many seconds.
         save: A folder for the window's frames at each start.
@@ -57,7 +57,7 @@ class Watcher:
 
     def __init__(self, model: Model, rules: Rules, **options: Unpack[Options]) -> None:
         settings = Settings(**options)
-        self._judge = Judge(model, as_rules(rules), settings)
+        self._evaluator = RuleEvaluator(model, as_rules(rules), settings)
         self._sampler = Sampler(model, settings)
         self._latest = -math.inf
 
@@ -78,12 +78,12 @@ class Watcher:
         if self._sampler.window.wants(time):
             span = self._sampler.add(time, self._sampler.fit(frame, bgr=bgr))
         self._latest = time
-        return self._judge.look(span) if span else []
+        return self._evaluator.look(span) if span else []
 
     def interrupt(self) -> None:
-        """Tell of a break in the pictures: the window empties, and active rules stay active."""
+        """Tell of a break in the images: the window empties, and active rules stay active."""
         self._sampler.window.clear()
-        self._judge.interrupt()
+        self._evaluator.interrupt()
 
 
 def checked_source(value: object) -> Source:
@@ -101,31 +101,31 @@ def events_of(
 ) -> Generator[Event, None, None]:
     from .sources.recordings import recorded_spans
 
-    judge, sampler = Judge(model, rules, settings), Sampler(model, settings)
+    evaluator, sampler = RuleEvaluator(model, rules, settings), Sampler(model, settings)
     if not isinstance(source, File):
-        yield from _live_events(source, judge, sampler, timeout)
+        yield from _live_events(source, evaluator, sampler, timeout)
     if not isinstance(source, Camera):  # A stream gets here only if it proves to be a recording.
         with closing(recorded_spans(source, sampler, timeout)) as spans:
             for span in spans:
-                yield from judge.look(span)
+                yield from evaluator.look(span)
 
 
 def _live_events(
-    source: Camera | Stream, judge: Judge, sampler: Sampler, timeout: float
+    source: Camera | Stream, evaluator: RuleEvaluator, sampler: Sampler, timeout: float
 ) -> Generator[Event, None, None]:
-    from .sources.live import Drain
+    from .sources.live import FrameReader
 
     feed = Feed(sampler, timeout)
     looker = Looker(feed)
-    with Drain(source, feed, timeout):
+    with FrameReader(source, feed, timeout):
         while news := feed.take():
             # Rules run on a clock that cannot jump, and events are dated by the wall's.
             epoch = time.time() - time.monotonic()
             if isinstance(news, Status):
-                judge.interrupt()
+                evaluator.interrupt()
                 yield _status_event(news, source, epoch)
                 continue
-            for event in judge.look(news, epoch, looker):
+            for event in evaluator.look(news, epoch, looker):
                 if event["event"] == "look":
                     event["age"] = round(time.monotonic() - news.time, 3)
                 yield event

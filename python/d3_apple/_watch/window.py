@@ -13,7 +13,7 @@ Frame = TypeVar("Frame")
 
 
 @dataclass(frozen=True)
-class Span(Generic[Frame]):
+class FrameWindow(Generic[Frame]):
     """A full window. `time` is its newest frame's; `skipped` counts the looks it overtook."""
 
     time: float
@@ -21,7 +21,7 @@ class Span(Generic[Frame]):
     skipped: int = 0
 
 
-class Window(Generic[Frame]):
+class SlidingWindow(Generic[Frame]):
     """Samples frames into slots, `rate` a second from the first frame, and cuts spans from them.
 
     Spans start a whole number of steps after slot 0, whichever are skipped. Their frames therefore
@@ -48,7 +48,7 @@ class Window(Generic[Frame]):
         """Whether `add` would keep a frame of this time. Others need not even be converted."""
         return self._slots_by(time) > self._filled
 
-    def add(self, time: float, frame: Frame) -> Span[Frame] | None:
+    def add(self, time: float, frame: Frame) -> FrameWindow[Frame] | None:
         """Put the frame in every slot that has come due, and give the newest span it completes."""
         before, after = self._filled, self._slots_by(time)
         if after <= before:
@@ -58,11 +58,11 @@ class Window(Generic[Frame]):
         span = None
         if completed := self._spans_in(after) - self._spans_in(before):
             self._fill(frame, after - (after - self.length) % self._stride)
-            span = Span(time, tuple(self._frames), completed - 1)
+            span = FrameWindow(time, tuple(self._frames), completed - 1)
         self._fill(frame, after)
         return span
 
-    def finish(self, time: float) -> Span[Frame] | None:
+    def finish(self, time: float) -> FrameWindow[Frame] | None:
         """At the end of a recording, the span that its last frames were waiting for, padded."""
         spans = self._spans_in(self._filled)
         first = spans * self._stride
@@ -70,7 +70,7 @@ class Window(Generic[Frame]):
         if self._filled <= max(first, seen):
             return None
         self._fill(self._frames[-1], first + self.length)
-        return Span(time, tuple(self._frames))
+        return FrameWindow(time, tuple(self._frames))
 
     def clear(self) -> None:
         """Start again: the next frame takes slot 0."""

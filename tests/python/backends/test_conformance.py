@@ -1,4 +1,4 @@
-"""One suite for every back end, so that none silently lacks a feature."""
+"""One suite for every backend, so that none silently lacks a feature."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
@@ -70,7 +70,7 @@ def test_an_answer_does_not_depend_on_the_other_questions(model, reference, back
 @every_mode
 def test_hidden_states_match_transformers_or_are_refused(model, tiny, backend, mode):
     if backend not in MLX_BACKENDS:
-        with pytest.raises(d3_apple.BackendError, match=f"{backend} back end cannot report"):
+        with pytest.raises(d3_apple.BackendError, match=f"{backend} backend cannot report"):
             model(backend, mode).hidden_states(**REQUESTS["video"])
         return
     every = model(backend, mode).hidden_states(**REQUESTS["video"])

@@ -1,4 +1,4 @@
-"""Each fast path of the `mlx` back end against its plain twin."""
+"""Each fast path of the `mlx` backend against its plain twin."""
 
 import functools
 import os
@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import d3_apple
-from d3_apple._backends.base import BackendOptions, Savings
+from d3_apple._backends.base import BackendOptions, Optimizations
 from d3_apple._backends.mlx import device, layers, parameters, scan, thread
 from d3_apple._backends.mlx.cpu import blas
 from d3_apple._backends.mlx.cpu import kernels as cpu_kernels
@@ -26,7 +26,7 @@ from support.cases import CORPUS, QUESTIONS, REQUESTS, STATE, largest_gap, proba
 from support.editing import editing_tensors
 from support.oracle import Oracle
 
-NOTHING_SAVED = Savings(**{field.name: False for field in fields(Savings)})
+NOTHING_SAVED = Optimizations(**{field.name: False for field in fields(Optimizations)})
 every_mode = pytest.mark.parametrize("mode", ATTENTION_MODES)
 
 
@@ -43,16 +43,19 @@ def ask(model, kind="video"):
 def plain(tiny):
     @functools.cache
     def plain(mode, kind="video"):
-        return ask(load(tiny(mode), scan="plain", savings=NOTHING_SAVED), kind)
+        return ask(load(tiny(mode), scan="plain", optimizations=NOTHING_SAVED), kind)
 
     return plain
 
 
 @every_mode
-@pytest.mark.parametrize("saving", [field.name for field in fields(Savings)])
+@pytest.mark.parametrize("saving", [field.name for field in fields(Optimizations)])
 def test_each_saving_is_exact_alone_and_among_the_others(tiny, plain, mode, saving):
-    for savings in (replace(NOTHING_SAVED, **{saving: True}), Savings(**{saving: False})):
-        assert largest_gap(ask(load(tiny(mode), savings=savings)), plain(mode)) < 1e-5
+    for optimizations in (
+        replace(NOTHING_SAVED, **{saving: True}),
+        Optimizations(**{saving: False}),
+    ):
+        assert largest_gap(ask(load(tiny(mode), optimizations=optimizations)), plain(mode)) < 1e-5
 
 
 @every_mode
@@ -81,7 +84,7 @@ def test_no_projection_exceeds_the_budget(tiny, mode, projected_rows):
 
 
 @pytest.mark.parametrize(("mode", "shared"), [(ATTENTION_MODES[0], 1), ("prefix_bidir", 4)])
-def test_the_beginning_is_computed_once_for_as_long_as_is_exact(tiny, mode, shared, monkeypatch):
+def test_the_prefix_is_computed_once_for_as_long_as_is_exact(tiny, mode, shared, monkeypatch):
     rows, feed_forward = {}, layers.DecoderLayer.feed_forward
 
     def count(layer, x):
@@ -93,7 +96,7 @@ def test_the_beginning_is_computed_once_for_as_long_as_is_exact(tiny, mode, shar
     prepared = model.prepare(STATE, QUESTIONS)
     model.run(prepared)
     whole = sum(len(prepared.token_ids(key)) for key in QUESTIONS)
-    once = whole - 2 * prepared.beginning.state_length
+    once = whole - 2 * prepared.prefix.state_length
     *earlier, last = (rows[layer] for layer in model.engine.network.text.layers)
     assert earlier == [once] * shared + [whole] * (4 - shared)
     assert last <= len(QUESTIONS) + 1

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import d3_apple
-from d3_apple._backends.base import BackendOptions, Savings
+from d3_apple._backends.base import BackendOptions, Optimizations
 from d3_apple._backends.mlx.parameters import Linear
 from d3_apple._checkpoints import hub
 from d3_apple._checkpoints.checkpoint import open_checkpoint
@@ -15,7 +15,7 @@ from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
 from d3_apple._tools.architectures import PUBLISHED, TINY
 from d3_apple._tools.bench import arithmetic, report, under_test, workloads
-from d3_apple._tools.bench.results import STAGES, Contender, Run, summarise
+from d3_apple._tools.bench.results import STAGES, Run, Variant, summarise
 from d3_apple._tools.bench.torch_backend import TorchBackend
 from d3_apple._tools.bench.variant import Session
 from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
@@ -34,23 +34,23 @@ def test_the_torch_baseline_computes_the_same_answers(tiny, mode):
 
 def test_the_count_for_a_look_at_full_size(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(PUBLISHED["d3-edge"].config()))
-    config, endings = read_config(tmp_path / "config.json"), range(42, 50)
+    config, suffixes = read_config(tmp_path / "config.json"), range(42, 50)
 
-    def count(mode, savings):
-        return arithmetic.text_flops(config.text, mode, 252, endings, savings) / 1e9
+    def count(mode, optimizations):
+        return arithmetic.text_flops(config.text, mode, 252, suffixes, optimizations) / 1e9
 
     assert arithmetic.vision_flops(config.vision, 91) / 1e9 == pytest.approx(70, rel=0.02)
     assert count(ATTENTION_MODES[0], arithmetic.PADDED_BATCH) == pytest.approx(1215, rel=0.02)
-    assert count(ATTENTION_MODES[0], Savings()) == pytest.approx(934, rel=0.02)
-    assert count("prefix_bidir", Savings()) == pytest.approx(286, rel=0.02)
+    assert count(ATTENTION_MODES[0], Optimizations()) == pytest.approx(934, rel=0.02)
+    assert count("prefix_bidir", Optimizations()) == pytest.approx(286, rel=0.02)
 
 
 @pytest.mark.parametrize("mode", ATTENTION_MODES[:2])
-@pytest.mark.parametrize("off", [None, *(field.name for field in fields(Savings)[:3])])
+@pytest.mark.parametrize("off", [None, *(field.name for field in fields(Optimizations)[:3])])
 def test_the_count_follows_what_the_back_end_multiplies(tmp_path, monkeypatch, mode, off):
     # So wide that projections are nearly all of the work.
     folder = write_random_checkpoint(tmp_path, replace(TINY, mlp=3072).config(), mode)
-    savings, done = Savings(**{off: False} if off else {}), []
+    optimizations, done = Optimizations(**{off: False} if off else {}), []
     for method in (Linear.__call__, Linear.onto):
 
         def counting(self, *inputs, project=method):
@@ -58,14 +58,14 @@ def test_the_count_follows_what_the_back_end_multiplies(tmp_path, monkeypatch, m
             return project(self, *inputs)
 
         monkeypatch.setattr(Linear, method.__name__, counting)
-    _, parts, engine = open_backend(folder, "mlx", BackendOptions(savings=savings))
+    _, parts, engine = open_backend(folder, "mlx", BackendOptions(optimizations=optimizations))
     model = LocalModel(parts, engine, HostOptions())
     prepared = model.prepare(STATE, QUESTIONS)
     model.run(prepared)
-    shared = prepared.beginning.state_length
-    endings = [len(prepared.token_ids(key)) - shared for key in QUESTIONS]
+    shared = prepared.prefix.state_length
+    suffixes = [len(prepared.token_ids(key)) - shared for key in QUESTIONS]
     counted = arithmetic.text_flops(
-        open_checkpoint(folder).config.text, mode, shared, endings, savings
+        open_checkpoint(folder).config.text, mode, shared, suffixes, optimizations
     )
     assert sum(done) < counted < 1.1 * sum(done)
 
@@ -78,12 +78,12 @@ def test_workloads_have_their_stated_sizes(tmp_path):
         request = next(workloads.WORKLOADS[name].arrivals(tmp_path))()
         return model.prepare(**{"state": None} | request)
 
-    look, questions, picture = map(prepare, ("look", "questions", "picture"))
+    look, questions, image = map(prepare, ("look", "questions", "picture"))
     assert [pair.grid for pair in look.visuals[0].pairs] == [(7, 13), (7, 13)]
     assert [285 < len(look.token_ids(key)) < 310 for key in look.asked] == [True] * 8
     assert len(questions.asked) == 16
-    assert 290 < questions.beginning.state_length - 44 < 310
-    assert (picture.visuals[0].tokens, len(picture.asked)) == (1600, 4)
+    assert 290 < questions.prefix.state_length - 44 < 310
+    assert (image.visuals[0].tokens, len(image.asked)) == (1600, 4)
     assert len(prepare("options").asked["team"].question.keys) == 40
 
 
@@ -92,7 +92,7 @@ def test_workloads_have_their_stated_sizes(tmp_path):
     [("look", [], 2), ("sliding-look", [], 1), ("sliding-look", ["pair_cache"], 2)],
 )
 def test_caches_are_cold_unless_the_workload_slides(tiny, tmp_path, workload, without, encoded):
-    session = Session(Contender("ours", str(tiny()), without=without), workload, tmp_path)
+    session = Session(Variant("ours", str(tiny()), without=without), workload, tmp_path)
     session.run()
     batches, encode = [], session.model.pair_cache._encode
     session.model.pair_cache._encode = lambda pairs: batches.append(len(pairs)) or encode(pairs)
@@ -106,7 +106,7 @@ def test_percentiles_and_the_share_of_the_matmul_rate():
     assert (summary["p50"], summary["p90"], summary["share_of_matmul_rate"]) == (6, 10, 0.5)
 
 
-def test_the_command_measures_each_contender_in_turn(d3, tiny, tmp_path):
+def test_the_command_measures_each_variant_in_turn(d3, tiny, tmp_path):
     chart = tmp_path / "chart.png"
     options = ("--runs", 2, "--without", "pack", "--chart", chart, "--json")
     done = d3("bench", "look", "--model", tiny(), *options)

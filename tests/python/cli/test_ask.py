@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from d3_apple._sample import DEMO_PICTURE, DEMO_VIDEO
+from d3_apple._sample import DEMO_IMAGE, DEMO_VIDEO
 
 NOUL = {"type": "noul", "instructions": "Is it late?"}
 REQUEST = {"state": "The parcel is late.", "questions": {"late": NOUL}}
@@ -18,7 +18,7 @@ def save(name, value):
 
 def test_flags_spell_out_a_request(ask, tiny_model):
     finished = ask(
-        *("--state", "A door.", "--image", DEMO_PICTURE, "--video", DEMO_VIDEO, "--json"),
+        *("--state", "A door.", "--image", DEMO_IMAGE, "--video", DEMO_VIDEO, "--json"),
         *("--score", "How far?", "1,2,3", "--noul", "Open?", "--noul", "Shut?"),
         *("--choice", "Which?", 'yes, "no, never" ,'),
     )
@@ -32,7 +32,7 @@ def test_flags_spell_out_a_request(ask, tiny_model):
         },
         "score1": {"type": "score", "instructions": "How far?", "criteria": ["1", "2", "3"]},
     }
-    expected = tiny_model.system_one("A door.", questions, [DEMO_PICTURE], [DEMO_VIDEO])
+    expected = tiny_model.system_one("A door.", questions, [DEMO_IMAGE], [DEMO_VIDEO])
     assert (finished.status, finished.err) == (0, "")
     assert finished.out == json.dumps(expected) + "\n"
 
@@ -53,13 +53,13 @@ def test_a_state_comes_from_a_file_or_a_pipe(ask, pipe, tiny_model, arguments):
 
 def test_flags_add_to_a_file_and_each_has_its_own_folder(ask, tiny_model):
     save("in/request.json", {**REQUEST, "images": ["ball.png"]})
-    shutil.copy(DEMO_PICTURE, "in/ball.png")
+    shutil.copy(DEMO_IMAGE, "in/ball.png")
     shutil.copy(DEMO_VIDEO, "ball.mp4")
     flags = ("--state", "Other.", "--video", "ball.mp4", "--noul", "Is it late?")
     finished = ask("in/request.json", *flags, "--output", "out/answer.json")
     assert (finished.status, finished.out) == (0, "")
     assert json.loads(Path("out/answer.json").read_text()) == tiny_model.system_one(
-        "Other.", {"late": NOUL, "noul1": NOUL}, [DEMO_PICTURE], [DEMO_VIDEO]
+        "Other.", {"late": NOUL, "noul1": NOUL}, [DEMO_IMAGE], [DEMO_VIDEO]
     )
 
 

@@ -39,7 +39,7 @@ def refusal(d3):
 
 @pytest.fixture
 def requests(tmp_path):
-    """The option for a file of two requests: about a text, and about a picture beside it."""
+    """The option for a file of two requests: about a text, and about an image beside it."""
     Image.fromarray(noise(1, 256, 256)).save(tmp_path / "noise.png")
     rows = [
         {"state": STATE, "questions": QUESTIONS},

@@ -1,4 +1,4 @@
-"""Faults of the kinds that ports really have, planted in one side."""
+"""Faults of the kinds that ports really have, planted in one target."""
 
 import shutil
 
@@ -60,33 +60,33 @@ def test_swapped_colours_change_decisions_about_media_alone(d3, tmp_path):
     for start in (
         "red ball, colour: red -> blue (margin 0.9",
         "arriving blue ball, colour: blue -> red (margin 0.9",
-        "pictures: layer 0 is the first to diverge",
+        "images: layer 0 is the first to diverge",
         "video: layer 0 is the first to diverge",
-        "The sides differ: a probability differs by 0.9",
+        "The targets differ: a probability differs by 0.9",
     ):
         assert any(line.startswith(start) for line in lines), start
 
 
-def test_an_overflow_is_a_refusal_by_one_side(compare, tiny_copy, requests):
+def test_an_overflow_is_a_refusal_by_one_target(compare, tiny_copy, requests):
     with editing_tensors(tiny_copy / "model.safetensors") as tensors:
         tensors["language_model.layers.0.mlp.down_proj.weight"] *= 1e5
     result = compare(exact(tiny_copy), f"{tiny_copy},dtype=float16", *requests)
-    assert "one side refused 4 of the questions" in result["faults"][-1]
+    assert "one target refused 4 of the questions" in result["faults"][-1]
     assert [row["reference"] for row in result["refused"]] == [None] * 4
     assert "not finite" in result["refused"][0]["candidate"]
 
 
 def test_rounding_passes_in_16_bits_and_is_not_blamed_on_a_layer(compare, tiny, requests):
-    sides = exact(tiny()), f"{tiny()},dtype=bfloat16", *requests
-    result = compare(*sides)
+    targets = exact(tiny()), f"{tiny()},dtype=bfloat16", *requests
+    result = compare(*targets)
     assert (result["agree"], result["tolerance"]) == (True, 0.04)
     assert first_layers(result) == {"text": None, "pictures": None}
-    assert not compare(*sides, "--tolerance", "0")["agree"]
+    assert not compare(*targets, "--tolerance", "0")["agree"]
 
 
 def test_fewer_pixels_show_in_the_prompts(d3, tiny, requests):
     done = d3("compare", exact(tiny()), f"{exact(tiny())},max-pixels=16384", *requests)
     assert done.status == 1
     assert "float32, at most 16,384 pixels" in done.out
-    assert "pictures: the two sides' states have different shapes" in done.out
+    assert "images: the two targets' states have different shapes" in done.out
     assert "Prompts that differ:\n  line 2, late: " in done.out

@@ -14,18 +14,18 @@ SOURCE = Source("m", "mlx")
 
 
 def compared(pairs, tolerance=0.04):
-    """Each pair is a question's probabilities, or a refusal, on the two sides."""
+    """Each pair is a question's probabilities, or a refusal, on the two targets."""
     cases = [Case(f"case {n}", None, {"q": {"type": "choice"}}) for n in range(len(pairs))]
-    sides = [
+    targets = [
         [
             Outcome({}, {"q": given})
             if isinstance(given, str)
             else Outcome({"q": dict(zip("abc", given, strict=False))}, {})
-            for given in side
+            for given in target
         ]
-        for side in zip(*pairs, strict=True)
+        for target in zip(*pairs, strict=True)
     ]
-    return Comparison(SOURCE, SOURCE, Differences.between(cases, *sides), tolerance, None)
+    return Comparison(SOURCE, SOURCE, Differences.between(cases, *targets), tolerance, None)
 
 
 def test_the_median_p90_and_largest():
@@ -45,8 +45,8 @@ def test_the_margin_is_over_the_option_that_won_instead():
 def test_a_refusal_is_a_fault_unless_both_refuse_and_something_else_was_compared():
     same = ([1, 0], [1, 0])
     assert compared([same, ("long", "long")]).faults == []
-    assert "one side refused 1" in compared([same, ("long", [1, 0])]).faults[0]
-    assert compared([("long", "long")]).faults == ["no question was answered by both sides"]
+    assert "one target refused 1" in compared([same, ("long", [1, 0])]).faults[0]
+    assert compared([("long", "long")]).faults == ["no question was answered by both targets"]
 
 
 def test_a_long_list_says_what_it_left_out():

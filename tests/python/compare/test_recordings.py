@@ -33,7 +33,7 @@ def test_a_recording_stands_in_for_its_model(compare, tiny, recording, requests)
     assert "crushed" not in recording.read_text()
 
 
-def test_a_tilde_means_the_same_in_record_as_in_a_side(d3, tiny, requests, tmp_path, monkeypatch):
+def test_a_tilde_means_the_same_in_record_as_in_a_target(d3, tiny, requests, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert d3("compare", tiny(), "--record=~/kept.json", *requests).status == 0
     assert (tmp_path / "kept.json").exists()
@@ -91,7 +91,7 @@ def test_a_file_that_cannot_be_trusted_is_refused(refusal, recording, requests, 
 def test_recording_replaces_only_a_recording_that_is_not_in_use(d3, refusal, recording, requests):
     before = requests[1].read_text(), recording.read_text()
     assert "is not a recording" in refusal("sample", "--record", requests[1], *requests)
-    assert "one of the sides" in refusal("sample", recording, "--record", recording, *requests)
+    assert "one of the targets" in refusal("sample", recording, "--record", recording, *requests)
     assert (requests[1].read_text(), recording.read_text()) == before
     assert d3("compare", "sample", "--record", recording, *requests).status == 0
     assert json.loads(recording.read_text())["source"]["model"] == "sample"

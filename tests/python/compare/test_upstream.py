@@ -1,4 +1,4 @@
-"""The checkpoint's own code: its runtime as a side, and its wording as a check on ours."""
+"""The checkpoint's own code: its runtime as a target, and its wording as a check on ours."""
 
 import sys
 from pathlib import Path

@@ -82,7 +82,7 @@ class Mac:
 
 @pytest.fixture
 def mac(tmp_path, monkeypatch):
-    """Makes the `coreml` back end start its real worker on the stand-in, with an empty cache."""
+    """Makes the `coreml` backend start its real worker on the stand-in, with an empty cache."""
     monkeypatch.setattr(platform, "mac_ver", lambda: ("15.1", ("", "", ""), "arm64"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "stand_in"))
     monkeypatch.setenv("STAND_IN_FOLDER", str(tmp_path))

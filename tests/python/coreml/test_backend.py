@@ -125,8 +125,8 @@ def test_media_over_the_largest_bucket_are_resized_once_with_a_warning(
 
 def test_a_cap_that_fits_brings_no_warning(bundle):
     model = d3_apple.load(bundle, "coreml-sim", 102_400)
-    [picture] = model.prepare(STATE, LATE, [noise(1, 700, 500)]).visuals
-    assert picture.pairs[0].grid == (11, 8)
+    [image] = model.prepare(STATE, LATE, [noise(1, 700, 500)]).visuals
+    assert image.pairs[0].grid == (11, 8)
 
 
 @pytest.mark.parametrize(("version", "named"), [("", platform.system()), ("14.6", "macOS 14.6")])
@@ -146,7 +146,7 @@ def test_without_a_recent_macos_the_error_names_the_simulator(
         ({"backend": "mlx-vlm"}, "d3 convert mlx"),
         ({"backend": "coreml-sim", "dtype": "float32"}, "dtype applies to MLX; .* --weights"),
         ({"dtype": "float16"}, "dtype applies to MLX"),
-        ({"backend": "coreml-sim", "compute_units": "ALL"}, "not to the coreml-sim back end"),
+        ({"backend": "coreml-sim", "compute_units": "ALL"}, "not to the coreml-sim backend"),
         ({"compute_units": "GPU"}, "no compute units 'GPU'; choose from CPU_AND_GPU, "),
     ],
 )

@@ -58,7 +58,7 @@ def test_the_edges_of_buckets_match_transformers(simulated, tiny, tokens, media)
 
 
 def test_the_rotary_inputs_are_transformers_on_all_three_axes(bundle, tiny):
-    # The tiny model's slow frequencies hardly turn over a picture, so its answers cannot show this.
+    # The tiny model's slow frequencies hardly turn over an image, so its answers cannot show this.
     positions = np.random.default_rng(0).integers(0, 4000, (50, 3), np.int32)
     rows = np.zeros((50, 64), np.float32)
     ours = text_inputs(rows, positions, rows[0], open_bundle(bundle).rope, 50)

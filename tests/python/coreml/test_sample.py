@@ -24,7 +24,7 @@ def test_int8_changes_at_most_one_in_a_hundred_decisions(int8_bundle, sample_mod
     requests = [(tickets.ticket(seed).text, _sample.TEXT_QUESTIONS) for seed in range(80)]
     for seed in range(40):
         colour = scenes.COLOURS[seed % 4]
-        requests.append((None, _sample.MEDIA_QUESTIONS, [scenes.picture(seed, colour)]))
+        requests.append((None, _sample.MEDIA_QUESTIONS, [scenes.image(seed, colour)]))
         requests.append((None, _sample.MEDIA_QUESTIONS, [], [scenes.clip(100 + seed, colour)]))
     ours, exact = (
         np.concatenate([decisions(model.system_one(*request)) for request in requests])
@@ -38,7 +38,7 @@ def test_int8_changes_at_most_one_in_a_hundred_decisions(int8_bundle, sample_mod
     ("given", "questions"),
     [
         ({"state": _sample.DEMO_TEXT}, _sample.TEXT_QUESTIONS),
-        ({"images": [str(_sample.DEMO_PICTURE)]}, _sample.MEDIA_QUESTIONS),
+        ({"images": [str(_sample.DEMO_IMAGE)]}, _sample.MEDIA_QUESTIONS),
         ({"videos": [str(_sample.DEMO_VIDEO)]}, _sample.MEDIA_QUESTIONS),
     ],
 )

@@ -1,4 +1,4 @@
-"""The `coreml` back end, through its real worker process, on a stand-in for Core ML."""
+"""The `coreml` backend, through its real worker process, on a stand-in for Core ML."""
 
 import ast
 import os

@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture
 def mac(tmp_path, monkeypatch):
-    """Puts the `coreml` back end on the stand-in for Core ML. `mac(call, fault)` plants a fault."""
+    """Puts the `coreml` backend on the stand-in for Core ML. `mac(call, fault)` plants a fault."""
     monkeypatch.setattr(platform, "mac_ver", lambda: ("15.1", ("", "", ""), "arm64"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "coreml" / "stand_in"))
     monkeypatch.setenv("STAND_IN_FOLDER", str(tmp_path))

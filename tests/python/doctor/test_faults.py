@@ -61,7 +61,7 @@ def test_a_fault_that_hides_in_the_16_bit_tolerance_shows_in_the_layers(narrow, 
 
 def test_a_wrong_saving_fails_its_own_line_alone(narrow, monkeypatch, tmp_path):
     monkeypatch.setattr(text, "fork_layer", lambda config, mode: len(config.layer_types))
-    names = "fast path: share beginning", "fast path: last token"
+    names = "fast path: share prefix", "fast path: last token"
     results = [run(paths.tiny_checks(narrow, tmp_path), name) for name in names]
     assert [result.status for result in results] == ["fail", "pass"]
 
@@ -82,7 +82,7 @@ def test_swapped_colours_fail_the_samples_answers(monkeypatch):
     monkeypatch.setattr(visuals.FramePair, "patches", swapped)
     result = basic("sample model's answers")
     assert result.status == "fail"
-    assert result.detail == "picture, colour: it says blue, but the answer is red"
+    assert result.detail == "image, colour: it says blue, but the answer is red"
 
 
 @pytest.mark.parametrize(

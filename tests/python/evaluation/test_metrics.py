@@ -18,10 +18,10 @@ NAMES = {"noul": ["yes", "no"], "choice": list("abcd"), "score": ["low", "middle
 def draw(key):
     """A model's probabilities, a teacher's, and labels that the model gets right fairly often."""
     random, width = np.random.default_rng(len(key)), len(KEYS[key])
-    chances, teacher = random.dirichlet([0.6] * width, (2, COUNT))
-    chances[0], teacher[1] = np.eye(width)[1], np.eye(width)[0]
-    labels = np.array([random.choice(width, p=row) for row in 0.7 * chances + 0.3 * teacher])
-    return chances, teacher, labels
+    probabilities, teacher = random.dirichlet([0.6] * width, (2, COUNT))
+    probabilities[0], teacher[1] = np.eye(width)[1], np.eye(width)[0]
+    labels = np.array([random.choice(width, p=row) for row in 0.7 * probabilities + 0.3 * teacher])
+    return probabilities, teacher, labels
 
 
 DRAWN = {key: draw(key) for key in QUESTIONS}
@@ -31,8 +31,8 @@ DRAWN = {key: draw(key) for key in QUESTIONS}
 def figures(scripted, evaluate):
     rows = [{"state": {}, "questions": QUESTIONS, "gold": {}} for _ in range(COUNT)]
     for key, drawn in DRAWN.items():
-        for row, chances, teacher, label in zip(rows, *drawn, strict=True):
-            row["state"][key] = dict(zip(KEYS[key], chances, strict=True))
+        for row, probabilities, teacher, label in zip(rows, *drawn, strict=True):
+            row["state"][key] = dict(zip(KEYS[key], probabilities, strict=True))
             spread = dict(zip(KEYS[key], teacher, strict=True))
             row["gold"][key] = {"label": KEYS[key][label], "probabilities": spread}
     return evaluate(rows).json
@@ -52,18 +52,18 @@ def check_calibration(figures, right, confidence):
 
 @pytest.mark.parametrize("key", QUESTIONS)
 def test_one_question(figures, key):
-    (chances, teacher, labels), ours = DRAWN[key], figures["questions"][key]
-    answers = chances.argmax(axis=1)
+    (probabilities, teacher, labels), ours = DRAWN[key], figures["questions"][key]
+    answers = probabilities.argmax(axis=1)
     assert ours["accuracy"] == pytest.approx(metrics.accuracy_score(labels, answers))
-    brier = metrics.brier_score_loss(labels, chances, scale_by_half=False)
+    brier = metrics.brier_score_loss(labels, probabilities, scale_by_half=False)
     assert ours["brier"] == pytest.approx(brier)
-    soft = metrics.mean_squared_error(teacher, chances) * len(KEYS[key])
+    soft = metrics.mean_squared_error(teacher, probabilities) * len(KEYS[key])
     assert ours["soft_brier"] == pytest.approx(soft)
-    divergence = stats.entropy(teacher, chances.clip(1e-12), axis=1).mean()
+    divergence = stats.entropy(teacher, probabilities.clip(1e-12), axis=1).mean()
     assert ours["kl"] == pytest.approx(divergence, rel=1e-4)
     table = [[ours["confusion"][label].get(a, 0) for a in NAMES[key]] for label in NAMES[key]]
     assert table == metrics.confusion_matrix(labels, answers).tolist()
-    check_calibration(ours, answers == labels, chances.max(axis=1))
+    check_calibration(ours, answers == labels, probabilities.max(axis=1))
 
 
 def test_all_questions_together(figures):

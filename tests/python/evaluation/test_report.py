@@ -85,10 +85,10 @@ def test_the_plots_have_a_dot_for_each_bin(scripted, report):
     assert [(dot["cx"], dot["cy"]) for dot in page.all("circle")] == [("150.0", "150.0")] * 2
 
 
-def test_mistakes_show_their_pictures_and_frames(scripted, report, examples):
+def test_mistakes_show_their_images_and_frames(scripted, report, examples):
     row = {"questions": {"q": {"type": "noul"}}, "expected": False}
     media = [{"images": [str(examples / "picture-0.png")]}, {"videos": [str(_sample.DEMO_VIDEO)]}]
-    page = report([row | medium for medium in media])
+    page = report([row | item for item in media])
     page.check_is_inert()
     picture, *frames = (
         np.array(Image.open(io.BytesIO(base64.b64decode(image["src"].partition(",")[2]))), int)

@@ -36,9 +36,9 @@ def test_the_example_clip(d3, examples):
 
 
 def test_a_server_gives_the_figures_of_a_local_model(evaluate, examples, server):
-    ticket, *_, picture = map(json.loads, (examples / "cases.jsonl").read_text().splitlines())
-    picture |= {"images": [str(examples / "picture-0.png")]}  # which its labels do not describe
-    rows = [ticket, picture, {**ticket, "state": "why? " * 40_000}]
+    ticket, *_, image = map(json.loads, (examples / "cases.jsonl").read_text().splitlines())
+    image |= {"images": [str(examples / "picture-0.png")]}  # which its labels do not describe
+    rows = [ticket, image, {**ticket, "state": "why? " * 40_000}]
     local = evaluate(rows, "--model", "sample", "--dtype", "float32").json
     remote = evaluate(rows, "--model", server).json
     assert (remote["backend"], remote["wrong"], remote["refused"]) == ("remote", 2, 3)

@@ -66,13 +66,13 @@ def test_struct_columns_lose_their_padding(scripted, evaluate, parquet):
     assert "cases.parquet, row 3: question 'mood'" in done.err
 
 
-def test_pictures_beside_the_file_or_inside_it(evaluate, parquet, examples, tmp_path):
+def test_images_beside_the_file_or_inside_it(evaluate, parquet, examples, tmp_path):
     red = (examples / "picture-0.png").read_bytes()
     (tmp_path / "beside.png").write_bytes(red)
     *_, example, _, _, _ = map(json.loads, (examples / "cases.jsonl").read_text().splitlines())
     row = {"questions": json.dumps(example["questions"]), "expected": {"colour": "red"}}
-    pictures = [{"bytes": red, "path": "absent.png"}, {"bytes": None, "path": "beside.png"}]
-    done = evaluate(parquet([{**row, "images": one} for one in pictures]), "-m", "sample")
+    images = [{"bytes": red, "path": "absent.png"}, {"bytes": None, "path": "beside.png"}]
+    done = evaluate(parquet([{**row, "images": one} for one in images]), "-m", "sample")
     assert (done.status, done.json["right"]) == (0, 2)
 
 

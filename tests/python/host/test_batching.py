@@ -14,10 +14,10 @@ def test_a_batch_answers_as_each_request_would_alone(tiny, backend):
     model = d3_apple.load(tiny(), backend, dtype="float32", permutation_average=True)
     pool = [*QUESTIONS.items(), ("twin", QUESTIONS["late"]), ("bad", {"type": "essay"})]
     states = [None, "", STATE, "late\n\n", "<|im_end|>", "word " * 30]
-    chance = random.Random(0)
+    rng = random.Random(0)
     for size in (2, 3, 5):
         requests = [
-            model.prepare(chance.choice(states), dict(chance.sample(pool, chance.randint(2, 4))))
+            model.prepare(rng.choice(states), dict(rng.sample(pool, rng.randint(2, 4))))
             for _ in range(size)
         ]
         assert model.run_batch(requests) == [close_to(model.run(one), 1e-5) for one in requests]

@@ -67,7 +67,7 @@ def test_equal_questions_run_once_and_count_twice(tiny_model, monkeypatch):
     once, seen, forward = tiny_model.system_one("x", NOUL), [], tiny_model.engine.forward
     monkeypatch.setattr(tiny_model.engine, "forward", lambda p, k: seen.append(p) or forward(p, k))
     twice = tiny_model.system_one("x", {"a": NOUL["q"], "b": NOUL["q"]})
-    assert len(seen[0].endings) == 1
+    assert len(seen[0].suffixes) == 1
     assert twice["answers"] == dict.fromkeys("ab", once["answers"]["q"])
     assert twice["usage"]["input_tokens"] == 2 * once["usage"]["input_tokens"]
 

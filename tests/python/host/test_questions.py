@@ -7,7 +7,7 @@ import pytest
 
 from d3_apple import LimitError, Limits, RequestError
 from d3_apple._core.questions import make_answer, parse_question
-from d3_apple._host.prompts.template import OwnWording
+from d3_apple._host.prompts.template import OwnTemplate
 from support import golden
 
 FINE = {"type": "noul", "instructions": "Was it late?"}
@@ -108,7 +108,7 @@ def test_a_state_that_holds_itself_is_refused(tiny_model):
     ],
 )
 def test_states_are_worded_as_in_training(state, text):
-    assert OwnWording("AB").state_block(state) == f"State:\n{text}"
+    assert OwnTemplate("AB").state_block(state) == f"State:\n{text}"
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_states_are_worded_as_in_training(state, text):
     ],
 )
 def test_questions_are_worded_as_in_training(question, options):
-    assert OwnWording("ABC").question_block(question) == (
+    assert OwnTemplate("ABC").question_block(question) == (
         f"Question:\nChoose the best matching option.\n\nOptions:\n{options}\n\n"
         "Reply with only the code of the best option."
     )
@@ -166,7 +166,7 @@ def test_published_answers_follow_from_their_probabilities():
 
 def test_enum_members_read_as_their_values():
     team = enum.Enum("Team", {"BILLING": "billing", "SHIPPING": "shipping"}, type=str)
-    block = OwnWording("AB").question_block
+    block = OwnTemplate("AB").question_block
     choice = parse("choice", {team.BILLING: None, team.SHIPPING: team.BILLING}, team.SHIPPING)
     assert "Question:\nshipping\n\nOptions:\nA: billing\nB: shipping: billing\n" in block(choice)
     assert "A: billing\nB: shipping\n" in block(parse("score", list(team)))

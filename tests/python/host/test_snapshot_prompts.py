@@ -10,9 +10,9 @@ from support.snapshot import with_prompt_code
 def ids(model, request=REQUESTS["mixed"]):
     prepared = model.prepare(**request)
     return [
-        [*prepared.beginning.ids, *ending]
+        [*prepared.prefix.ids, *suffix]
         for asked in prepared.asked.values()
-        for ending in asked.endings
+        for suffix in asked.suffixes
     ]
 
 

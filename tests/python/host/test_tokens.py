@@ -12,7 +12,7 @@ from transformers import Qwen2Tokenizer
 from d3_apple import Limits
 from d3_apple._core.questions import parse_question
 from d3_apple._host.prompts.builder import PromptBuilder
-from d3_apple._host.prompts.template import OwnWording
+from d3_apple._host.prompts.template import OwnTemplate
 from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import FramePair, Visual
 from d3_apple._tools.synthetic import CODES
@@ -42,19 +42,19 @@ def reference(real_tokenizer):
 
 
 def prompt(tokenizer, state, question, visuals=(), like_upstream=False):
-    builder = PromptBuilder(tokenizer, OwnWording(CODES), like_upstream=like_upstream)
-    beginning = builder.beginning(builder.state(state, 10_000), visuals)
-    ending = builder.ending(parse_question(question, Limits()), 10_000)
-    return np.concatenate([beginning.ids, ending]), beginning
+    builder = PromptBuilder(tokenizer, OwnTemplate(CODES), like_upstream=like_upstream)
+    prefix = builder.prefix(builder.state(state, 10_000), visuals)
+    suffix = builder.suffix(parse_question(question, Limits()), 10_000)
+    return np.concatenate([prefix.ids, suffix]), prefix
 
 
 def test_ids_equal_every_published_row(tokenizer):
     published = golden.read("state_split.json")
     one_token = Visual((FramePair(*noise(0, 2, 32, 32)),))
     for row in published["rows"]:
-        pictures = [one_token] * row["images"]
-        ids, beginning = prompt(tokenizer, row["state"], published["question"], pictures)
-        found = len(ids), zlib.crc32(ids.astype("<u4").tobytes()), beginning.state_length
+        images = [one_token] * row["images"]
+        ids, prefix = prompt(tokenizer, row["state"], published["question"], images)
+        found = len(ids), zlib.crc32(ids.astype("<u4").tobytes()), prefix.state_length
         assert found == (row["n_ids"], row["ids_crc"], row["S"]), row["state"]
 
 

@@ -207,6 +207,6 @@ def test_every_route_and_thread_gives_the_same_frames():
     assert cv2.utils.logging.getLogLevel() == level
 
 
-def test_a_heic_picture_is_not_taken_for_a_video():
-    with pytest.raises(MediaError, match=r"HEIC or AVIF picture.*pass it as a picture"):
+def test_a_heic_image_is_not_taken_for_a_video():
+    with pytest.raises(MediaError, match=r"HEIC or AVIF image.*pass it as an image"):
         read_video(MEDIA / "e6.heic")

@@ -9,8 +9,8 @@ from PIL import Image
 from d3_apple._core.errors import MediaError, RequestError
 from d3_apple._media import MediaOptions
 from d3_apple._media.pixels import resize
-from d3_apple._media.visuals import FramePair, count_tokens, frame_size, picture_size
-from support.media import MEDIA, distance, frames_of, noise, read_picture, read_video
+from d3_apple._media.visuals import FramePair, count_tokens, frame_size, image_size
+from support.media import MEDIA, distance, frames_of, noise, read_image, read_video
 
 GOLDEN = MEDIA.parents[2] / "shared" / "golden" / "geometry.json"
 
@@ -34,7 +34,7 @@ def test_sizes_equal_the_reference_table():
     table = json.loads(GOLDEN.read_text())
     assert table["images"] and table["videos"]
     for row in table["images"]:
-        size = picture_size(row["height"], row["width"], None)
+        size = image_size(row["height"], row["width"], None)
         assert size == (row["resized_height"], row["resized_width"]), row
         assert count_tokens(size) == row["tokens"]
     for row in table["videos"]:
@@ -45,10 +45,10 @@ def test_sizes_equal_the_reference_table():
 
 @seeded
 @given(height=sides, width=sides)
-def test_picture_sizes_equal_transformers(processor, height, width):
+def test_image_sizes_equal_transformers(processor, height, width):
     assume(allowed(height, width))
     expected = processor.smart_resize(height, width, 32, 65_536, 1_638_400)
-    assert picture_size(height, width, None) == expected
+    assert image_size(height, width, None) == expected
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_patches_equal_those_of_transformers(processor, shape):
         image_mean=[0.5] * 3,
         image_std=[0.5] * 3,
     )
-    pixels = read_picture(source)
+    pixels = read_image(source)
     grid = reference(images=[source], return_tensors="np")["image_grid_thw"]
     assert tuple(16 * grid[0, 1:]) == pixels.shape[:2]
     # Resampling is held to torch below; this processor's Pillow orders its passes differently.
@@ -100,16 +100,16 @@ def test_frames_are_within_two_levels_of_torch(given, size):
 @given(sides, sides, st.integers(1, 32), caps)
 def test_a_cap_is_never_exceeded_and_never_raises_the_budget(height, width, frames, cap):
     assume(allowed(height, width))
-    for size in (picture_size(height, width, cap), frame_size(height, width, frames, cap)):
+    for size in (image_size(height, width, cap), frame_size(height, width, frames, cap)):
         assert size[0] * size[1] <= cap
         assert all(side > 0 and side % 32 == 0 for side in size)
-    assert picture_size(height, width, cap + 2_000_000) == picture_size(height, width, None)
+    assert image_size(height, width, cap + 2_000_000) == image_size(height, width, None)
     assert frame_size(height, width, frames, cap + 300_000) == frame_size(height, width, frames)
 
 
 def test_a_small_cap_lowers_the_minimum():
-    assert picture_size(96, 96, 9216) == picture_size(20, 20, 9216) == (96, 96)
-    assert picture_size(1080, 1920, 100_352) == frame_size(1080, 1920, 4, 100_352) == (224, 416)
+    assert image_size(96, 96, 9216) == image_size(20, 20, 9216) == (96, 96)
+    assert image_size(1080, 1920, 100_352) == frame_size(1080, 1920, 4, 100_352) == (224, 416)
 
 
 @seeded
@@ -146,10 +146,10 @@ def test_resizing_in_bands_gives_the_bytes_of_resizing_whole(before, after):
     assert np.array_equal(resize(pixels, *after), whole)
 
 
-def test_the_thinnest_picture_is_200_to_1():
-    assert read_picture(noise(5, 1000, 3)).shape == (32, 3648, 3)
+def test_the_thinnest_image_is_200_to_1():
+    assert read_image(noise(5, 1000, 3)).shape == (32, 3648, 3)
     with pytest.raises(MediaError, match=r"images\[0\]: 1005 x 5 .* 200:1"):
-        read_picture(noise(5, 1005, 3))
+        read_image(noise(5, 1005, 3))
 
 
 @pytest.mark.parametrize("cap", [0, -1, 1023, 2048.0, "4096", True])

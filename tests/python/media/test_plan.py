@@ -11,7 +11,7 @@ from PIL import Image
 from d3_apple._core.errors import LimitError, MediaError, RequestError
 from d3_apple._core.limits import Limits
 from d3_apple._media import MediaOptions, plan_media
-from support.media import MEDIA, encoded, noise, quarters, read_picture, read_video
+from support.media import MEDIA, encoded, noise, quarters, read_image, read_video
 
 
 def png_claiming(width, height):
@@ -22,7 +22,7 @@ def png_claiming(width, height):
     return bytes(data)
 
 
-def test_pictures_come_first_and_tokens_are_known_beforehand():
+def test_images_come_first_and_tokens_are_known_beforehand():
     images, videos = [MEDIA / "e6.jpg", MEDIA / "al.png"], (noise(4, 64, 64, 3), MEDIA / "one.mp4")
     with plan_media(images, videos, MediaOptions()) as plan:
         assert plan.tokens == 77 + 64 + 8 + 60
@@ -31,7 +31,7 @@ def test_pictures_come_first_and_tokens_are_known_beforehand():
     assert [visual.times for visual in visuals] == [None, None, (0.25, 1.25), (0.0,)]
 
 
-def test_max_pixels_caps_pictures_and_frames():
+def test_max_pixels_caps_images_and_frames():
     with plan_media([MEDIA / "q.png"], [MEDIA / "rot90.mov"], MediaOptions(16_000)) as plan:
         assert [visual.pairs[0].grid for visual in plan.decode()] == [(3, 5), (5, 3)]
 
@@ -48,7 +48,7 @@ def test_errors_name_the_medium_while_decoding_too(tmp_path):
     (tmp_path / "cut.png").write_bytes((MEDIA / "q.png").read_bytes()[:300])
     with (
         plan_media([MEDIA / "q.png", tmp_path / "cut.png"], None, MediaOptions()) as plan,
-        pytest.raises(MediaError, match=r"^images\[1\] \(cut.png\): the picture is damaged"),
+        pytest.raises(MediaError, match=r"^images\[1\] \(cut.png\): the image is damaged"),
     ):
         plan.decode()
 
@@ -83,15 +83,15 @@ def test_limits_hold_for_video_files_and_are_inclusive():
 def test_our_limit_replaces_pillows_and_leaves_it_unchanged(kind, monkeypatch):
     data = encoded(quarters(), kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert read_picture(data).shape == (224, 352, 3)
+    assert read_image(data).shape == (224, 352, 3)
     assert Image.MAX_IMAGE_PIXELS == 100
 
 
-def test_pillows_limit_does_not_reach_a_picture_resized_in_bands(monkeypatch):
+def test_pillows_limit_does_not_reach_a_image_resized_in_bands(monkeypatch):
     pixels = noise(1080, 1920, 3)
-    expected = read_picture(pixels)
+    expected = read_image(pixels)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert np.array_equal(read_picture(pixels), expected)
+    assert np.array_equal(read_image(pixels), expected)
 
 
 def test_temporary_files_are_removed(tmp_path, monkeypatch):

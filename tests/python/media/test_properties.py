@@ -23,8 +23,8 @@ seeded = settings(
 )
 
 SMALL = quarters().resize((40, 24))
-PICTURES = [(MEDIA / name).read_bytes() for name in ("e6.jpg", "e6.heic", "al.png", "g16.png")]
-PICTURES += [encoded(SMALL, kind) for kind in ("GIF", "WEBP", "TIFF", "BMP", "AVIF", "JPEG2000")]
+IMAGES = [(MEDIA / name).read_bytes() for name in ("e6.jpg", "e6.heic", "al.png", "g16.png")]
+IMAGES += [encoded(SMALL, kind) for kind in ("GIF", "WEBP", "TIFF", "BMP", "AVIF", "JPEG2000")]
 CLIPS = [
     (MEDIA / name).read_bytes()
     for name in ("one.mp4", "trim_between.mp4", "sound.mkv", "no_count.webm", "stream.ts")
@@ -61,8 +61,8 @@ def damaged(draw, files):
 
 
 @seeded
-@given(damaged(PICTURES), st.booleans())
-def test_damaged_pictures(data, like_upstream):
+@given(damaged(IMAGES), st.booleans())
+def test_damaged_images(data, like_upstream):
     check([data], None, like_upstream=like_upstream, max_pixels=4096)
 
 
@@ -77,7 +77,7 @@ def test_nothing_is_printed_even_after_the_caller_used_opencv(monkeypatch):
     monkeypatch.delenv("OPENCV_FFMPEG_LOGLEVEL", raising=False)
     script = f"""
 import cv2
-from d3_apple._errors import MediaError
+from d3_apple._core.errors import MediaError
 from d3_apple._media import MediaOptions, plan_media
 assert cv2.VideoCapture({str(MEDIA / "one.mp4")!r}).grab()
 try:

@@ -11,9 +11,9 @@ import pytest
 from d3_apple._core.errors import LimitError, MediaError
 from d3_apple._core.limits import Limits
 from d3_apple._media import capture, download
-from support.media import MEDIA, read_picture, read_video
+from support.media import MEDIA, read_image, read_video
 
-PICTURE = (MEDIA / "e6.jpg").read_bytes()
+IMAGE = (MEDIA / "e6.jpg").read_bytes()
 CLIP = (MEDIA / "one.mp4").read_bytes()
 
 
@@ -24,12 +24,12 @@ class Handler(BaseHTTPRequestHandler):
             self.server.finished.wait(10)
             return
         status, headers, body = {
-            "/picture": (200, {"Content-Length": len(PICTURE)}, PICTURE),
-            "/unmeasured": (200, {}, PICTURE),
+            "/picture": (200, {"Content-Length": len(IMAGE)}, IMAGE),
+            "/unmeasured": (200, {}, IMAGE),
             "/clip": (200, {}, CLIP),
             "/moved": (302, {"Location": "/picture"}, b""),
             "/loop": (302, {"Location": "/loop"}, b""),
-            "/short": (200, {"Content-Length": len(PICTURE)}, PICTURE[:99]),
+            "/short": (200, {"Content-Length": len(IMAGE)}, IMAGE[:99]),
             "/packed": (200, {"Content-Encoding": "br"}, b""),
         }.get(self.path, (404, {}, b""))
         with suppress(ConnectionError):
@@ -57,7 +57,7 @@ def server():
 
 def test_a_url_reads_as_its_bytes(server):
     for path in ("/picture", "/moved"):
-        assert np.array_equal(read_picture(server.url + path), read_picture(PICTURE))
+        assert np.array_equal(read_image(server.url + path), read_image(IMAGE))
     assert read_video(server.url + "/clip").pairs[0].digest == read_video(CLIP).pairs[0].digest
 
 
@@ -76,21 +76,21 @@ def test_a_failed_download_says_why_and_keeps_secrets(server, path, reason, monk
         monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.2)
     url = server.url.replace("//", "//me:hunter2@") + path
     with pytest.raises(MediaError, match=reason) as caught:
-        read_picture(url)
+        read_image(url)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize("path", ["/picture", "/unmeasured"])
 def test_a_download_stops_at_the_limit(server, path):
-    read_picture(server.url + path, limits=Limits(body_bytes=len(PICTURE)))
+    read_image(server.url + path, limits=Limits(body_bytes=len(IMAGE)))
     with pytest.raises(LimitError, match="body_bytes"):
-        read_picture(server.url + path, limits=Limits(body_bytes=len(PICTURE) - 1))
+        read_image(server.url + path, limits=Limits(body_bytes=len(IMAGE) - 1))
 
 
 def test_base64_as_encoders_write_it():
-    for text in (base64.encodebytes(PICTURE), base64.urlsafe_b64encode(PICTURE).rstrip(b"=")):
+    for text in (base64.encodebytes(IMAGE), base64.urlsafe_b64encode(IMAGE).rstrip(b"=")):
         url = "DATA:image/jpeg;charset=utf-8;BASE64," + text.decode()
-        assert np.array_equal(read_picture(url), read_picture(PICTURE))
+        assert np.array_equal(read_image(url), read_image(IMAGE))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_base64_as_encoders_write_it():
     [
         ("data:image/png;base64," + "*" * 9000, r"\(data URL\): .* not valid base64"),
         ("data:image/png;base64," + "A" * 9000, "not a JPEG"),
-        (base64.b64encode(PICTURE).decode(), "must come as a data URL"),
+        (base64.b64encode(IMAGE).decode(), "must come as a data URL"),
         ("absent.png", r"\(absent.png\): there is no such file"),
         ("two\nlines\x1b.png", r"two\?lines\?.png"),
         ("nul\0.png", "name is not valid"),
@@ -110,7 +110,7 @@ def test_base64_as_encoders_write_it():
 )
 def test_a_bad_source_gets_one_short_line(value, reason):
     with pytest.raises(MediaError, match=reason) as caught:
-        read_picture(value)
+        read_image(value)
     message = str(caught.value)
     assert len(message) < 250 and message.isprintable() and "hunter2" not in message
 

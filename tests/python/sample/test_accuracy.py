@@ -7,13 +7,13 @@ from d3_apple._sample import scenes
 # Fewer examples of the kinds that cost most.
 EXAMPLES = {
     "tickets": 100,
-    "pictures, 256 x 256": 40,
-    "pictures, 640 x 480": 8,
-    "pictures, 1920 x 1080": 2,
-    "JPEG pictures": 20,
+    "images, 256 x 256": 40,
+    "images, 640 x 480": 8,
+    "images, 1920 x 1080": 2,
+    "JPEG images": 20,
     "discs drawn with Pillow": 40,
-    "pictures with an irrelevant state": 20,
-    "pictures with a ticket": 20,
+    "images with an irrelevant state": 20,
+    "images with a ticket": 20,
     "2 frames, 96 x 96": 40,
     "4 frames, 416 x 224": 20,
     "4 frames, 352 x 256": 8,
@@ -40,7 +40,7 @@ def test_every_kind_of_input_is_tested(measure):
 def test_answers_are_right_and_confident(sample_model, measure, kind):
     seeds = range(1003, 1003 + EXAMPLES[kind])
     found = [
-        measure.right_chances(sample_model, measure.SUITES[kind](seed), reverse=seed % 3 == 0)
+        measure.right_probabilities(sample_model, measure.SUITES[kind](seed), reverse=seed % 3 == 0)
         for seed in seeds
     ]
     for key in found[0]:
@@ -50,29 +50,29 @@ def test_answers_are_right_and_confident(sample_model, measure, kind):
 def test_the_demo_is_answered_as_labelled(sample_model, measure):
     for case in (
         measure.Case(_sample.DEMO_TEXT_LABELS, _sample.DEMO_TEXT),
-        measure.Case(_sample.DEMO_PICTURE_LABELS, image=_sample.DEMO_PICTURE),
+        measure.Case(_sample.DEMO_IMAGE_LABELS, image=_sample.DEMO_IMAGE),
         measure.Case(_sample.DEMO_VIDEO_LABELS, video=_sample.DEMO_VIDEO),
     ):
-        assert min(measure.right_chances(sample_model, case).values()) > 0.9
+        assert min(measure.right_probabilities(sample_model, case).values()) > 0.9
 
 
 @pytest.mark.parametrize(("drawn", "seen"), [("red", "blue"), ("blue", "red")])
 def test_swapped_channels_give_the_wrong_colour(sample_model, measure, drawn, seen):
-    def chances(colour):
+    def probabilities(colour):
         cases = [
-            measure.Case({"colour": colour}, image=scenes.picture(seed, drawn)[..., ::-1])
+            measure.Case({"colour": colour}, image=scenes.image(seed, drawn)[..., ::-1])
             for seed in range(6)
         ]
-        return [measure.right_chances(sample_model, case)["colour"] for case in cases]
+        return [measure.right_probabilities(sample_model, case)["colour"] for case in cases]
 
-    assert max(chances(drawn)) < 0.2
-    assert np.median(chances(seen)) > 0.8
+    assert max(probabilities(drawn)) < 0.2
+    assert np.median(probabilities(seen)) > 0.8
 
 
 @pytest.mark.parametrize(("drawn", "seen"), [("left", "right"), ("right", "left")])
 def test_frames_in_reverse_give_the_opposite_heading(sample_model, measure, drawn, seen):
     case = measure.Case({"heading": seen}, video=scenes.crossing(0, "red", drawn)[::-1])
-    assert measure.right_chances(sample_model, case)["heading"] > 0.8
+    assert measure.right_probabilities(sample_model, case)["heading"] > 0.8
 
 
 def test_a_camera_sees_each_visit_and_nothing_between(sample_model, measure):
@@ -81,4 +81,4 @@ def test_a_camera_sees_each_visit_and_nothing_between(sample_model, measure):
     for start, colour in enumerate(colours):
         look = [scene.frame(start + index / 2) for index in range(4)]
         case = measure.Case(scenes.labels(colour), video=look)
-        assert min(measure.right_chances(sample_model, case).values()) > 0.8, start
+        assert min(measure.right_probabilities(sample_model, case).values()) > 0.8, start

@@ -32,9 +32,9 @@ def test_the_training_network_computes_what_the_back_end_does(script, sample_mod
 
     expected = sample_model.hidden_states(*request)["colour"]
     np.testing.assert_allclose(states[2][0], expected[1], atol=2e-3)
-    chances = (final[0] @ torch.tensor(sample_model.parts.readout[:4]).T).softmax(0)
+    probabilities = (final[0] @ torch.tensor(sample_model.parts.readout[:4]).T).softmax(0)
     answer = sample_model.system_one(*request)["answers"]["colour"]
-    np.testing.assert_allclose(chances, list(answer["probabilities"].values()), rtol=1e-3)
+    np.testing.assert_allclose(probabilities, list(answer["probabilities"].values()), rtol=1e-3)
 
 
 def test_a_short_run_writes_a_checkpoint_with_the_bundled_vocabulary(script, tmp_path):

@@ -22,7 +22,7 @@ from typesafe_sdk._core.compression import COMPRESSORS
 
 import d3_apple
 from d3_apple._sample import (
-    DEMO_PICTURE,
+    DEMO_IMAGE,
     DEMO_TEXT,
     DEMO_VIDEO,
     MEDIA_QUESTIONS,
@@ -83,10 +83,10 @@ def test_the_official_client_with_a_long_state(official, sample_model, monkeypat
     assert len(result.request_id) == 32
 
 
-def test_the_official_clients_pictures(official, sample_model):
-    expected = sample_model.system_one("image 1", MEDIA_QUESTIONS, [DEMO_PICTURE])["answers"]
+def test_the_official_clients_images(official, sample_model):
+    expected = sample_model.system_one("image 1", MEDIA_QUESTIONS, [DEMO_IMAGE])["answers"]
     for _ in range(2):  # each Image has a random placeholder of its own
-        result = official.system_one(sdk.Image(DEMO_PICTURE.read_bytes()), MEDIA_QUESTIONS)
+        result = official.system_one(sdk.Image(DEMO_IMAGE.read_bytes()), MEDIA_QUESTIONS)
         assert result.choices["colour"].probabilities == close_to(
             expected["colour"]["probabilities"]
         )
@@ -116,11 +116,11 @@ def test_the_ollama_client(ollama_client, sample_model):
     response = ollama_client.systemone("sample", DEMO_TEXT, TEXT_QUESTIONS, keep_alive="5m")
     assert response.model_dump() == close_to(sample_model.system_one(DEMO_TEXT, TEXT_QUESTIONS))
     response = ollama_client.systemone(
-        "sample", "", MEDIA_QUESTIONS, images=[DEMO_PICTURE.read_bytes()]
+        "sample", "", MEDIA_QUESTIONS, images=[DEMO_IMAGE.read_bytes()]
     )
     assert response.answers["colour"].choice == "red"
     with pytest.raises(ollama.ResponseError) as error:
-        ollama_client.systemone("sample", "", ONE, images=[b64(b"not a picture")])
+        ollama_client.systemone("sample", "", ONE, images=[b64(b"not an image")])
     assert error.value.error.startswith("images[0]: this is not a JPEG")
 
 

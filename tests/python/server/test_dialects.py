@@ -8,7 +8,7 @@ from d3_apple import Video
 from d3_apple._sample import DEMO_VIDEO, scenes
 from support.serving import ONE, b64, close_to, data_url, png
 
-RED, BLUE = (png(scenes.picture(1, colour, (48, 64))) for colour in ("red", "blue"))
+RED, BLUE = (png(scenes.image(1, colour, (48, 64))) for colour in ("red", "blue"))
 MADE = f"<image:{'0123456789abcdef' * 2}>"
 PART = {"type": "image_url", "image_url": {"url": "red.png"}}
 
@@ -41,11 +41,11 @@ def multipart(client, request, **files):
         {"assets": {"unmentioned": inline(RED)}},
     ],
 )
-def test_one_picture(client, tiny_model, fields):
+def test_one_image(client, tiny_model, fields):
     assert post(client, **fields).json() == tiny_model.system_one("", ONE, [RED])
 
 
-def test_the_model_tells_these_pictures_and_their_order_apart(tiny_model):
+def test_the_model_tells_these_images_and_their_order_apart(tiny_model):
     orders = ([RED, BLUE], [BLUE, RED])
     assert tiny_model.system_one("", ONE, orders[0]) != tiny_model.system_one("", ONE, orders[1])
 
@@ -81,7 +81,7 @@ def test_options_and_levels_come_back_under_their_placeholders(client, tiny_mode
     assert answers == close_to(json.loads(expected.replace("image 1", MADE)))
 
 
-def test_pictures_in_a_chat_are_lifted_out(client, tiny_model):
+def test_images_in_a_chat_are_lifted_out(client, tiny_model):
     def chat(part):
         return [{"role": "user", "content": [{"type": "text", "text": "Look"}, part]}]
 
@@ -92,7 +92,7 @@ def test_pictures_in_a_chat_are_lifted_out(client, tiny_model):
 
 def test_records_that_only_look_like_media_are_data(client, tiny_model):
     state = [{"type": "image", "size": 3}, {"image_url": "cat.png"}, {"type": ["image_url"]}]
-    state += ["Is data:image/png;base64,AAAA a picture?", "data:text/plain;base64,AAAA"]
+    state += ["Is data:image/png;base64,AAAA an image?", "data:text/plain;base64,AAAA"]
     assert post(client, state=state).json() == tiny_model.system_one(state, ONE)
 
 
@@ -164,7 +164,7 @@ def test_no_path_is_read_and_no_url_fetched(client, url, tmp_path, monkeypatch):
         ({"images": "AAAA"}, "images must be a list"),
         ({"images": [[[0, 0, 0]]]}, "images[0]: send a base64 data URL"),
         ({"images": [b64(RED), "data:image/png;base64,%%"]}, "images[1]: this is not valid base64"),
-        ({"images": [b64(RED[:-40])]}, "images[0]: the picture is damaged"),
+        ({"images": [b64(RED[:-40])]}, "images[0]: the image is damaged"),
         ({"files": [b64(RED), "AAAA"]}, "files[1]: this is not a JPEG"),
         ({"videos": [b64(RED)]}, "videos[0]: this is not an MP4"),
         ({"videos": [[]]}, "videos[0]: the video has no frames"),

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from d3_apple._sample import DEMO_PICTURE, DEMO_TEXT, DEMO_VIDEO, NOTICE, TEXT_QUESTIONS, scenes
+from d3_apple._sample import DEMO_IMAGE, DEMO_TEXT, DEMO_VIDEO, NOTICE, TEXT_QUESTIONS, scenes
 from support.serving import PATIENCE, b64, close_to, png, serving
 
 AWKWARD = "<img src=x onerror=alert(1)> it's \"$HOME\" `id` \\n é 🙂 \x7f\nEOF\n'''"
@@ -117,7 +117,7 @@ def test_dropping_choosing_and_removing_files(page, sample_url):
         dataTransfer.items.add(new File([bytes], "<b>green.png", {type: "image/png"}));
         document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
     }"""
-    page.evaluate(drop, b64(png(scenes.picture(1, "green"))))
+    page.evaluate(drop, b64(png(scenes.image(1, "green"))))
     expect(page.locator(".verdict")).to_have_text(["yes", "green"])
     expect(page.locator("#files span")).to_have_text("<b>green.png")
     page.click("#files .remove")
@@ -165,7 +165,7 @@ def test_with_a_key_awkward_text_is_copied_as_code_that_runs(page, tiny_model, m
     name = AWKWARD.splitlines()[0]
     criteria = {"2": "charges, invoices and refunds", "1": name, name: None, "__proto__": None}
     questions = {name: {"type": "choice", "instructions": name, "criteria": criteria}}
-    expected = tiny_model.system_one(AWKWARD, questions, [DEMO_PICTURE])["answers"]
+    expected = tiny_model.system_one(AWKWARD, questions, [DEMO_IMAGE])["answers"]
     monkeypatch.setenv("DECISION_API_KEY", "sesame")
     with serving(tiny_model, api_key="sesame") as url:
         visit(page, url)
@@ -180,12 +180,12 @@ def test_with_a_key_awkward_text_is_copied_as_code_that_runs(page, tiny_model, m
         ):
             row.locator(".name").fill(option)
             row.locator(".meaning").fill(meaning or "")
-        page.set_input_files("#picker", DEMO_PICTURE)
+        page.set_input_files("#picker", DEMO_IMAGE)
         expect(page.locator("#files img")).to_be_visible()
         page.fill("#key", "sesame")
         settle(page)
-        chances = list(expected[name]["probabilities"].values())
-        assert shown(page.locator(".question")) == pytest.approx(chances, abs=6e-4)
+        probabilities = list(expected[name]["probabilities"].values())
+        assert shown(page.locator(".question")) == pytest.approx(probabilities, abs=6e-4)
         assert page.locator("img[src=x]").count() == 0
 
         curl, python = copied(page, "curl"), copied(page, "python")

@@ -11,11 +11,11 @@ from PIL import Image
 import d3_apple
 from d3_apple import BackendError, LimitError, Limits, RequestError, Video
 from d3_apple._backends.base import Backend
-from d3_apple._sample import DEMO_PICTURE, DEMO_VIDEO, TEXT_QUESTIONS, scenes
+from d3_apple._sample import DEMO_IMAGE, DEMO_VIDEO, TEXT_QUESTIONS, scenes
 from support.serving import ONE, data_url, png, serving
 
 MEDIA = Path(__file__).parents[2] / "media"
-PICTURE = scenes.picture(2, "green", (50, 70))
+IMAGE = scenes.image(2, "green", (50, 70))
 FRAMES = scenes.clip(3, "red", (45, 70), frames=5)
 
 
@@ -42,9 +42,9 @@ def test_text(remote, tiny_model, state):
 @pytest.mark.parametrize(
     "media",
     [
-        {"images": [str(DEMO_PICTURE), MEDIA / "e6.jpg"]},
-        {"images": [MEDIA / "e6.heic", data_url(png(PICTURE))]},
-        {"images": [PICTURE / 255, Image.fromarray(PICTURE).convert("P")]},
+        {"images": [str(DEMO_IMAGE), MEDIA / "e6.jpg"]},
+        {"images": [MEDIA / "e6.heic", data_url(png(IMAGE))]},
+        {"images": [IMAGE / 255, Image.fromarray(IMAGE).convert("P")]},
         {"videos": [DEMO_VIDEO]},
         {"videos": [FRAMES, np.array(FRAMES[:1])]},
         {"videos": [Video(FRAMES, [1, 2, 4, 8, 9], bgr=True)]},
@@ -62,8 +62,8 @@ def test_media_are_scaled_as_the_server_would_scale_them(tiny, monkeypatch, cap)
     if cap == "bucket":
         monkeypatch.setattr(Backend, "max_pair_pixels", 20_000)
     sizes = [(300, 300), (200, 500), (90, 700), (700, 333)]
-    pictures = [scenes.picture(4, "blue", size) for size in sizes]
-    request = ("", ONE, pictures, [[scenes.picture(4, "red", (500, 700))] * 2])
+    images = [scenes.image(4, "blue", size) for size in sizes]
+    request = ("", ONE, images, [[scenes.image(4, "red", (500, 700))] * 2])
     with (
         d3_apple.load(tiny(), max_pixels=20_000 if cap == "max_pixels" else None) as local,
         serving(local) as url,
@@ -96,12 +96,12 @@ def test_output_that_is_not_finite_fails_its_question(remote, tiny_model, monkey
     [
         {"state": float("nan")},
         {"questions": {}},
-        {"images": PICTURE},
+        {"images": IMAGE},
         {"images": [MEDIA / "absent.png"]},
-        {"images": [png(PICTURE)[:-60]]},
-        {"videos": [DEMO_PICTURE]},
+        {"images": [png(IMAGE)[:-60]]},
+        {"videos": [DEMO_IMAGE]},
         {"videos": [7]},
-        {"images": [PICTURE] * 65},
+        {"images": [IMAGE] * 65},
     ],
 )
 def test_bad_requests_raise_what_they_raise_locally(remote, tiny_model, arguments):

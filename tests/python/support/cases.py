@@ -1,4 +1,4 @@
-"""The requests that every back end is held to."""
+"""The requests that every backend is held to."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Sample pictures and videos, and short ways to read them."""
+"""Sample images and videos, and short ways to read them."""
 
 import io
 from pathlib import Path
@@ -13,7 +13,7 @@ RED, GREEN, BLUE, GREY = (200, 40, 40), (40, 180, 60), (40, 60, 200), (128, 128,
 QUARTERS = (RED, GREEN, BLUE, GREY)
 
 
-def read_picture(value, **options):
+def read_image(value, **options):
     with plan_media([value], None, MediaOptions(**options)) as plan:
         (visual,) = plan.decode()
     assert visual.tokens == plan.tokens

@@ -16,7 +16,7 @@ from d3_apple._core.errors import MediaError
 from d3_apple._core.questions import make_answer
 from d3_apple._media.pixels import resize
 from d3_apple._media.sampling import choose_own, pair_up
-from d3_apple._media.visuals import frame_size, picture_size
+from d3_apple._media.visuals import frame_size, image_size
 from support import golden
 from support.cases import noise
 from swift import awkward
@@ -141,9 +141,7 @@ def _size_case(rng):
     frames = rng.choice([None, rng.randrange(1, 33)])
     cap = rng.choice([None, 100_352, round(2 ** rng.uniform(10, 22))])
     try:
-        size = (
-            frame_size(height, width, frames, cap) if frames else picture_size(height, width, cap)
-        )
+        size = frame_size(height, width, frames, cap) if frames else image_size(height, width, cap)
     except MediaError:
         size = None
     return {"height": height, "width": width, "frames": frames, "cap": cap, "size": size}

@@ -51,7 +51,7 @@ def write_recordings(folder):
     for name, plan in _PLANS.items():
         write_bundle(checkpoint, folder.path / name, plan)
     clip = scenes.clip(2, "blue", (90, 120))
-    image = scenes.picture(1, "red", (150, 230))
+    image = scenes.image(1, "red", (150, 230))
     repeated = {**TEXT_QUESTIONS, "again": TEXT_QUESTIONS["refund"]}
     long = {"type": "noul", "instructions": "Does the customer want a refund? " * 12}
     mixed = {

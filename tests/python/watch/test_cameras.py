@@ -1,4 +1,4 @@
-"""Webcams, through a stand-in that holds us to what OpenCV's AVFoundation back end allows."""
+"""Webcams, through a stand-in that holds us to what OpenCV's AVFoundation backend allows."""
 
 import sys
 import threading

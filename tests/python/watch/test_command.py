@@ -64,8 +64,8 @@ def test_looks_webhook_frames_and_plot_together(d3, red, red_clip, tmp_path):
         str(tmp_path / "kept" / "000004.5s-noul1")
     ]
     assert red.videos[0].frames[0].shape == (64, 64, 3)
-    with Image.open(tmp_path / "new" / "plot.png") as picture:
-        assert picture.width == 1600
+    with Image.open(tmp_path / "new" / "plot.png") as image:
+        assert image.width == 1600
 
 
 def test_the_plot_shows_the_probabilities_and_when_the_rule_was_active(model, red_clip, tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from d3_apple import RequestError
 from d3_apple._watch.rules import Rule, probability_of, trigger_of
-from d3_apple._watch.window import Window
+from d3_apple._watch.window import SlidingWindow
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 WINDOWS = json.loads((GOLDEN / "windows.json").read_text())
@@ -22,7 +22,7 @@ def each(cases):
 
 @each(WINDOWS["cases"])
 def test_window(case):
-    window, looks = Window(case["window"], case["step"], case["rate"]), []
+    window, looks = SlidingWindow(case["window"], case["step"], case["rate"]), []
     for index, time in enumerate(case["times"]):
         if time is None:
             window.clear()
@@ -34,7 +34,7 @@ def test_window(case):
 @each(WINDOWS["invalid"])
 def test_invalid_window(case):
     with pytest.raises(RequestError, match=f"^(a )?{case['field']} "):
-        Window(case["window"], case["step"], case["rate"])
+        SlidingWindow(case["window"], case["step"], case["rate"])
 
 
 @each(RULES["cases"])
@@ -60,7 +60,7 @@ def test_invalid_rule(case):
 
 @given(st.lists(st.integers(0, 40), max_size=30), st.integers(1, 6), st.integers(1, 6))
 def test_window_agrees_with_a_list_of_every_slot(gaps, length, stride):
-    window, slots, eighths = Window(length / 2, stride / 2, 2), [], 0
+    window, slots, eighths = SlidingWindow(length / 2, stride / 2, 2), [], 0
     for index, gap in enumerate([0, *gaps]):
         eighths += gap
         before = len(slots)
@@ -73,10 +73,10 @@ def test_window_agrees_with_a_list_of_every_slot(gaps, length, stride):
 
 
 @given(st.lists(st.sampled_from([0.0, 0.6, 1.0])), st.integers(1, 3), st.integers(0, 5))
-def test_replays_alternate_respect_the_cooldown_and_leave_no_trace(chances, hold, cooldown):
+def test_replays_alternate_respect_the_cooldown_and_leave_no_trace(probabilities, hold, cooldown):
     trigger = trigger_of(Rule("?", hold=hold, cooldown=cooldown))
-    events = list(trigger.replay(enumerate(chances)))
+    events = list(trigger.replay(enumerate(probabilities)))
     assert [change for _, change in events] == (["start", "end"] * len(events))[: len(events)]
     for (end, _), (start, _) in zip(events[1::2], events[2::2], strict=False):
         assert start - end >= max(cooldown, hold)
-    assert list(trigger.replay(enumerate(chances))) == events
+    assert list(trigger.replay(enumerate(probabilities))) == events

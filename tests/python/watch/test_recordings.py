@@ -55,8 +55,8 @@ def test_each_slot_gets_the_frame_on_screen(model, monkeypatch, name):
 @pytest.mark.parametrize("name", ["rot90.mov", "hflip.mov"])
 def test_turned_and_mirrored_files_look_as_they_do_in_a_player(model, name):
     times_of(model, MEDIA / name)
-    with Image.open(MEDIA / f"ref_{name}.png") as picture:
-        shown = np.asarray(picture.convert("RGB"))
+    with Image.open(MEDIA / f"ref_{name}.png") as image:
+        shown = np.asarray(image.convert("RGB"))
     assert distance(corners(model.videos[0].frames[0]), corners(shown)) < 30
 
 

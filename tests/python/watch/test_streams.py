@@ -97,7 +97,7 @@ def test_a_refusing_server_is_not_hammered(model):
 def test_a_read_that_times_out_as_python_exits_does_not_abort_it():
     program = """if True:
         import sys, time, d3_apple
-        from d3_apple._streams import devices, live
+        from d3_apple._watch.sources import devices, live
 
         class SlowToExit:
             def __del__(self, sleep=time.sleep):

@@ -23,9 +23,9 @@ def panel(monkeypatch, events, width=60, encoding="utf-8", rules=RULES):
     return [line for line in captured.get().splitlines() if line]
 
 
-def look(chance, name="door"):
+def look(probability, name="door"):
     counts = {"skipped": 1, "still": 0, "age": 0.25}
-    return {"event": "look", "time": 2e9, "probabilities": {name: chance}, **counts}
+    return {"event": "look", "time": 2e9, "probabilities": {name: probability}, **counts}
 
 
 ARRIVAL = [

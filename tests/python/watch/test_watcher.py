@@ -10,7 +10,7 @@ import d3_apple
 from d3_apple import D3Warning, RequestError, Rule, Watcher
 from d3_apple._host.pair_cache import PairCache
 from d3_apple._watch import sampler
-from d3_apple._watch.evaluator import Judge
+from d3_apple._watch.evaluator import RuleEvaluator
 from d3_apple._watch.settings import Settings
 from d3_apple._watch.sources.feed import Feed
 from support.media import noise
@@ -69,12 +69,12 @@ def test_no_pair_is_encoded_twice_even_after_skipped_looks(tiny_model, monkeypat
     monkeypatch.setattr(tiny_model, "pair_cache", PairCache(encode))
     settings, now = Settings(looks=True), 0.0
     feed = Feed(sampler.Sampler(tiny_model, settings), 4, lambda: now)
-    judge, skipped = Judge(tiny_model, {"any": Rule("Anything?")}, settings), []
+    evaluator, skipped = RuleEvaluator(tiny_model, {"any": Rule("Anything?")}, settings), []
     for index, frame in enumerate(noise(17, 64, 64, 3)):
         now = index / 2
         feed.offer(frame.copy)
         if index in (3, 5, 7, 12, 13, 16):  # The model is free at these frames, odd and even.
-            skipped.append(judge.look(feed.take())[0]["skipped"])
+            skipped.append(evaluator.look(feed.take())[0]["skipped"])
     assert skipped == [0, 0, 0, 1, 0, 0]
     # Only the first look, and one that follows a skip, hold two pairs that were never seen.
     assert encoded == [2, 1, 1, 2, 1, 1]
@@ -160,8 +160,8 @@ def test_saved_frames_stay_in_the_folder_and_overwrite_nothing(model, tmp_path, 
         (start,) = push_all(Watcher(model, {name: "Red?"}, save=folder), [solid(RED)] * 6)
         saved = Path(start["saved"])
         assert saved.parent == folder
-        pictures = [np.asarray(Image.open(path)) for path in sorted(saved.iterdir())]
-        np.testing.assert_array_equal(pictures, model.videos[-1].frames)
+        images = [np.asarray(Image.open(path)) for path in sorted(saved.iterdir())]
+        np.testing.assert_array_equal(images, model.videos[-1].frames)
     assert len(list(tmp_path.rglob("*.png"))) == len(list(folder.glob("*/*.png"))) == 8
 
 

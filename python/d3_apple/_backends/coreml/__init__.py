@@ -1,4 +1,4 @@
-"""The two back ends that run a Core ML bundle: on Core ML itself, and in a NumPy interpreter."""
+"""The two backends that run a Core ML bundle: on Core ML itself, and in a NumPy interpreter."""
 
 import platform
 from pathlib import Path
@@ -35,7 +35,7 @@ def require_usable(backend: str, options: BackendOptions) -> None:
         )
     if options.compute_units is not None:
         if backend != "coreml":
-            raise BackendError(f"compute_units applies to Core ML, not to the {backend} back end")
+            raise BackendError(f"compute_units applies to Core ML, not to the {backend} backend")
         if str(options.compute_units).upper() not in COMPUTE_UNITS:
             raise BackendError(
                 f"no compute units {options.compute_units!r}; "

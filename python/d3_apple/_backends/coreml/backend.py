@@ -48,7 +48,7 @@ class CoreMLBackend(Backend):
         buckets = self.bundle.buckets["vision"]
         if max(sizes, default=0) > buckets[-1]:
             raise BackendError(
-                f"a picture of {max(sizes):,} patches is over this bundle's largest vision bucket "
+                f"an image of {max(sizes):,} patches is over this bundle's largest vision bucket "
                 f"of {buckets[-1]:,}; set --max-pixels {self.max_pair_pixels}"
             )
         features: dict[int, Floats] = {}
@@ -59,9 +59,9 @@ class CoreMLBackend(Backend):
         return [features[index] for index in range(len(pairs))]
 
     def forward(self, prompts: Prompts, layers: Sequence[int] = ()) -> Hidden:
-        beginning, last = prompts.embed_beginning(self.bundle.embed), []
-        for ending in prompts.endings:
-            rows = np.concatenate([beginning, self.bundle.embed(ending)])
+        prefix, last = prompts.embed_prefix(self.bundle.embed), []
+        for suffix in prompts.suffixes:
+            rows = np.concatenate([prefix, self.bundle.embed(suffix)])
             if reason := self.refuse_length(len(rows)):
                 raise BackendError(reason)
             bucket = next(size for size in self.bundle.buckets["text"] if size >= len(rows))
@@ -95,8 +95,8 @@ class CoreMLBackend(Backend):
                     graph, bucket, self.bundle.embed(ids), text_positions(0, len(ids))
                 )
             else:
-                picture = repeated_patches(reference.patch_values, reference.grid)
-                [result] = self._see(graph, bucket, [picture])
+                image = repeated_patches(reference.patch_values, reference.grid)
+                [result] = self._see(graph, bucket, [image])
             expected = reference.expected[kind]
             distance = expected.distance(result)
             if not distance <= expected.tolerance:

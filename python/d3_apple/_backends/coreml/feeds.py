@@ -18,7 +18,7 @@ HIDDEN_SCORE = -1e4
 
 @dataclass(frozen=True)
 class Patches:
-    """One picture or frame pair."""
+    """One image or frame pair."""
 
     values: Floats
     grid: tuple[int, int]
@@ -59,7 +59,7 @@ def vision_inputs(group: Sequence[Patches], tower: Tower, bucket: int) -> dict[s
 
 
 def repeated_patches(values: Floats, grid: tuple[int, int]) -> Patches:
-    """The picture of the recorded reference."""
+    """The image of the recorded reference."""
     return Patches(np.resize(values, (4 * math.prod(grid), PATCH_VALUES)), grid)
 
 

@@ -1,4 +1,4 @@
-"""The two back ends that run on MLX: our own forward pass, and mlx-vlm's modules."""
+"""The two backends that run on MLX: our own forward pass, and mlx-vlm's modules."""
 
 from ..._checkpoints.checkpoint import Checkpoint
 from ..._core.errors import BackendError
@@ -10,7 +10,7 @@ blas.load_before_mlx()
 
 def open_on_mlx(checkpoint: Checkpoint, backend: str, options: BackendOptions) -> Backend:
     if options.compute_units is not None:
-        raise BackendError(f"compute_units applies to Core ML, not to the {backend} back end")
+        raise BackendError(f"compute_units applies to Core ML, not to the {backend} backend")
     try:
         from .backend import MLXBackend, TunedNetwork
     except ImportError as error:
@@ -23,6 +23,6 @@ def open_on_mlx(checkpoint: Checkpoint, backend: str, options: BackendOptions) -
         from .vlm import VLMNetwork
     except ImportError as error:
         raise BackendError(
-            f"the mlx-vlm back end does not load ({error}); pip install 'd3-apple[mlx-vlm]'"
+            f"the mlx-vlm backend does not load ({error}); pip install 'd3-apple[mlx-vlm]'"
         ) from error
     return MLXBackend(backend, VLMNetwork, checkpoint, options)

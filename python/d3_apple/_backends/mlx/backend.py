@@ -1,4 +1,4 @@
-"""A network on MLX as a back end: built, run and released on the MLX thread."""
+"""A network on MLX as a backend: built, run and released on the MLX thread."""
 
 import math
 import os
@@ -47,13 +47,13 @@ class TunedNetwork:
         parameters = Parameters(checkpoint.weights, dtype, keep_quantized=_keeps_quantized(dtype))
         scan = choose_scan(options.scan or os.environ.get("D3_SCAN"), config.text, dtype)
         kernels = Kernels(scan, options.slice_bytes or device.slice_bytes())
-        if options.savings.kernels and device.on_metal():
+        if options.optimizations.kernels and device.on_metal():
             kernels = replace(kernels.compiled(), fused_head_sizes=_FUSED_ON_METAL)
-        elif options.savings.kernels and dtype == mx.float32:
+        elif options.optimizations.kernels and dtype == mx.float32:
             kernels = on_numpy(kernels)
         mode = checkpoint.parts.decision.attention_mode
         self.text = TextModel(
-            parameters / "language_model", config.text, mode, kernels, options.savings
+            parameters / "language_model", config.text, mode, kernels, options.optimizations
         )
         # Read when first needed: text alone starts sooner, and in less memory.
         self.tower = cache(partial(VisionTower, parameters / "visual", config.vision, kernels))

@@ -1,7 +1,7 @@
 """The layers of the Qwen3.5 text model, over packed tokens.
 
 A layer takes the memory of the tokens before its batch and returns the memory that follows it.
-That is how a shared beginning is computed once, and a long prompt in pieces.
+That is how a shared prefix is computed once, and a long prompt in pieces.
 """
 
 import math

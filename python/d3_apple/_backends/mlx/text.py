@@ -1,6 +1,6 @@
 """The text model, computing no more than its answers need.
 
-Prompts share their beginning up to the first layer that lets it see the question: the first
+Prompts share their prefix up to the first layer that lets it see the question: the first
 attention layer under non-causal attention, and never in the other two modes. There it forks
 into a copy for each prompt. Only the last token goes through the last layer.
 """
@@ -15,7 +15,7 @@ import numpy as np
 from ..._checkpoints.config import AttentionMode, TextConfig
 from ..._checkpoints.shapes import EMBEDDINGS
 from ..._core.types import Floats, Ints
-from ..base import Hidden, Prompts, Savings, fork_layer
+from ..base import Hidden, Optimizations, Prompts, fork_layer
 from ..positions import text_angles
 from .batch import Batch, Context
 from .device import to_numpy
@@ -27,7 +27,7 @@ from .thread import evaluate
 
 
 @dataclass(frozen=True)
-class _Beginning:
+class _Prefix:
     """The shared tokens, taken through every layer that they can pass together."""
 
     length: int
@@ -43,9 +43,9 @@ class TextModel:
         config: TextConfig,
         mode: AttentionMode,
         kernels: Kernels,
-        savings: Savings,
+        optimizations: Optimizations,
     ) -> None:
-        self.config, self.mode, self.savings = config, mode, savings
+        self.config, self.mode, self.optimizations = config, mode, optimizations
         self.dtype = parameters.dtype
         self.embed = partial(parameters.weights.rows, EMBEDDINGS)
         self.layers = [
@@ -60,26 +60,24 @@ class TextModel:
 
     def __call__(self, prompts: Prompts, keep: Sequence[int]) -> Hidden:
         turn = self.rotation(prompts.positions.tobytes())
-        context = Context(self.mode, len(prompts.beginning), turn, self.savings.pack)
-        x = mx.array(prompts.embed_beginning(self.embed)).astype(self.dtype)
+        context = Context(self.mode, len(prompts.prefix), turn, self.optimizations.pack)
+        x = mx.array(prompts.embed_prefix(self.embed)).astype(self.dtype)
         # A lone prompt gains nothing by sharing, and would read the weights twice.
-        share = self.savings.share_beginning and len(prompts.endings) > 1
-        beginning = self._begin(
-            x, context, fork_layer(self.config, self.mode) if share else 0, keep
-        )
+        share = self.optimizations.share_prefix and len(prompts.suffixes) > 1
+        prefix = self._begin(x, context, fork_layer(self.config, self.mode) if share else 0, keep)
 
-        last = np.empty((len(prompts.endings), self.config.hidden_size), np.float32)
+        last = np.empty((len(prompts.suffixes), self.config.hidden_size), np.float32)
         kept: dict[int, dict[int, Floats]] = {layer: {} for layer in keep}
-        for members in self._slices(beginning, [len(ending) for ending in prompts.endings]):
-            endings = [prompts.endings[member] for member in members]
-            states, layers = self._finish(beginning, endings, context, keep)
+        for members in self._slices(prefix, [len(suffix) for suffix in prompts.suffixes]):
+            suffixes = [prompts.suffixes[member] for member in members]
+            states, layers = self._finish(prefix, suffixes, context, keep)
             evaluate(states, layers)
             last[members] = to_numpy(states)
             for layer, runs in layers.items():
                 kept[layer].update(zip(members, map(to_numpy, runs), strict=True))
         return Hidden(last, {i: [runs[n] for n in sorted(runs)] for i, runs in kept.items()})
 
-    def _begin(self, x: mx.array, context: Context, depth: int, keep: Sequence[int]) -> _Beginning:
+    def _begin(self, x: mx.array, context: Context, depth: int, keep: Sequence[int]) -> _Prefix:
         batch = Batch(context, _ints([0]), _ints([len(x)]))
         memories, kept = [], {}
         for index in range(depth):
@@ -87,43 +85,43 @@ class TextModel:
             memories.append(memory)
             if index in keep:
                 kept[index] = x
-        return _Beginning(batch.longest, x, memories, kept)
+        return _Prefix(batch.longest, x, memories, kept)
 
     def _finish(
-        self, beginning: _Beginning, endings: Sequence[Ints], context: Context, keep: Sequence[int]
+        self, prefix: _Prefix, suffixes: Sequence[Ints], context: Context, keep: Sequence[int]
     ) -> tuple[mx.array, dict[int, list[mx.array]]]:
-        lengths = _ints([len(ending) for ending in endings])
-        batch = Batch(context, np.full_like(lengths, beginning.length), lengths)
-        ids = np.concatenate(list(map(np.resize, endings, batch.spans)))
+        lengths = _ints([len(suffix) for suffix in suffixes])
+        batch = Batch(context, np.full_like(lengths, prefix.length), lengths)
+        ids = np.concatenate(list(map(np.resize, suffixes, batch.spans)))
         x, kept = mx.array(self.embed(ids)).astype(self.dtype), {}
         for index in range(len(self.layers)):
-            if index == len(beginning.memories):
-                x, batch = self._fork(beginning, x, batch)
-            past = beginning.memories[index] if index < len(beginning.memories) else None
+            if index == len(prefix.memories):
+                x, batch = self._fork(prefix, x, batch)
+            past = prefix.memories[index] if index < len(prefix.memories) else None
             wanted = self._wanted(batch, index, keep)
             x, _ = self._apply(index, x, batch, wanted, past)
             batch = wanted.taken()
             if index in keep:
-                before = [beginning.kept[index]] if index in beginning.kept else []
+                before = [prefix.kept[index]] if index in prefix.kept else []
                 kept[index] = [mx.concatenate([*before, run]) for run in batch.runs(x)]
         last = batch.last_tokens.take(x)
         return mx.fast.rms_norm(last, self.norm, self.config.rms_norm_eps), kept
 
-    def _fork(self, beginning: _Beginning, x: mx.array, endings: Batch) -> tuple[mx.array, Batch]:
-        """Whole prompts, drawn from rows that hold the beginning once and then the endings."""
-        whole = Batch(endings.context, 0 * endings.starts, endings.starts + endings.lengths)
-        x = mx.concatenate([beginning.x, x])
+    def _fork(self, prefix: _Prefix, x: mx.array, suffixes: Batch) -> tuple[mx.array, Batch]:
+        """Whole prompts, drawn from rows that hold the prefix once and then the suffixes."""
+        whole = Batch(suffixes.context, 0 * suffixes.starts, suffixes.starts + suffixes.lengths)
+        x = mx.concatenate([prefix.x, x])
         if len(whole.lengths) == 1:
             return x, whole
-        own = whole.indices + endings.offsets.repeat(whole.spans)
-        forked = replace(
-            whole, source=np.where(whole.indices < beginning.length, whole.indices, own)
-        )
+        own = whole.indices + suffixes.offsets.repeat(whole.spans)
+        forked = replace(whole, source=np.where(whole.indices < prefix.length, whole.indices, own))
         # Queries, keys and values still come from one token each, so they are projected first.
-        return (x, forked) if self.savings.share_beginning else (forked.take(x), whole)
+        return (x, forked) if self.optimizations.share_prefix else (forked.take(x), whole)
 
     def _wanted(self, batch: Batch, index: int, keep: Sequence[int]) -> Batch:
-        only_last = self.savings.last_token and index == len(self.layers) - 1 and index not in keep
+        only_last = (
+            self.optimizations.last_token and index == len(self.layers) - 1 and index not in keep
+        )
         return batch.last_tokens if only_last else batch
 
     def _apply(
@@ -134,11 +132,11 @@ class TextModel:
             return layer(x, batch, wanted, past)
         return _in_pieces(layer, x, list(batch.pieces(self.slice_tokens)), wanted, past)
 
-    def _slices(self, beginning: _Beginning, lengths: Sequence[int]) -> Iterator[list[int]]:
+    def _slices(self, prefix: _Prefix, lengths: Sequence[int]) -> Iterator[list[int]]:
         """Group prompts of like length, as many as the budget holds."""
-        forks = len(beginning.memories) < len(self.layers)
-        # A beginning that never forks costs each prompt only a copy of its keys and state.
-        overhead = beginning.length if forks else beginning.length // 8 + 32
+        forks = len(prefix.memories) < len(self.layers)
+        # A prefix that never forks costs each prompt only a copy of its keys and state.
+        overhead = prefix.length if forks else prefix.length // 8 + 32
         members: list[int] = []
         for member in sorted(range(len(lengths)), key=lengths.__getitem__):
             if members and (len(members) + 1) * (overhead + lengths[member]) > self.slice_tokens:

@@ -14,10 +14,10 @@ from ..._backends.positions import text_positions
 from ..._core.questions import Question
 from ..._core.types import Ints
 from ..._media.visuals import Visual
-from .template import AFTER_STATE, SYSTEM, Wording
+from .template import AFTER_STATE, SYSTEM, PromptTemplate
 from .tokenizer import Tokenizer
 
-_OPENING = f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n"
+_SYSTEM_PREFIX = f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n"
 _CLOSING = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 _TEMPLATE_CONTROLS = ("<|im_start|>", "<|im_end|>", "<think>", "</think>")
 _REMEMBERED_QUESTIONS = 256
@@ -34,7 +34,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Beginning:
+class Prefix:
     """What precedes the question in every prompt of a request."""
 
     ids: Ints
@@ -44,27 +44,29 @@ class Beginning:
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, wording: Wording, *, like_upstream: bool) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, template: PromptTemplate, *, like_upstream: bool
+    ) -> None:
         self._tokenizer = tokenizer
-        self._wording = wording
+        self._template = template
         self._like_upstream = like_upstream
         for name in _TEMPLATE_CONTROLS:
             tokenizer.control(name)
-        self._opening = tokenizer.encode(_OPENING, controls=True)
+        self._system_prefix = tokenizer.encode(_SYSTEM_PREFIX, controls=True)
         self._closing = tokenizer.encode(_CLOSING, controls=True)
         self._start, self._end, self._image_pad, self._video_pad = (
             tokenizer.control(f"<|{name}|>")
             for name in ("vision_start", "vision_end", "image_pad", "video_pad")
         )
-        self._remembered_ending = lru_cache(_REMEMBERED_QUESTIONS)(self._encode_ending)
+        self._remembered_suffix = lru_cache(_REMEMBERED_QUESTIONS)(self._encode_suffix)
 
     @property
-    def opening_length(self) -> int:
-        return len(self._opening)
+    def system_prefix_length(self) -> int:
+        return len(self._system_prefix)
 
     def state(self, state: object, most: int) -> Text | None:
         """The state's tokens, or None if there are far more than `most`."""
-        text = self._wording.state_block(state) + AFTER_STATE
+        text = self._template.state_block(state) + AFTER_STATE
         ids = self._tokenizer.encode_within(text, most, controls=self._like_upstream)
         if ids is None:
             return None
@@ -72,17 +74,17 @@ class PromptBuilder:
         while remaining > 0:
             overhang += 1
             remaining -= self._tokenizer.byte_length(ids[-overhang])
-        return Text(ids, overhang, len(self._opening) + len(ids))
+        return Text(ids, overhang, len(self._system_prefix) + len(ids))
 
-    def ending(self, question: Question, most: int) -> Ints | None:
+    def suffix(self, question: Question, most: int) -> Ints | None:
         """The tokens from the question to the prompt's end, or None if far more than `most`."""
-        block = self._wording.question_block(question)
+        block = self._template.question_block(question)
         short = len(block) <= _LONGEST_REMEMBERED
-        return (self._remembered_ending if short else self._encode_ending)(block, most)
+        return (self._remembered_suffix if short else self._encode_suffix)(block, most)
 
-    def beginning(self, state: Text, visuals: Sequence[Visual]) -> Beginning:
+    def prefix(self, state: Text, visuals: Sequence[Visual]) -> Prefix:
         walk = _Walk()
-        walk.text(self._opening)
+        walk.text(self._system_prefix)
         for visual in visuals:
             walk.text([self._start])
             if visual.times is None:
@@ -94,22 +96,22 @@ class PromptBuilder:
                     walk.text([self._end])
             walk.text([self._end])
         walk.text(state.ids)
-        return Beginning(
+        return Prefix(
             ids=np.array(walk.ids, np.int32),
             positions=np.concatenate(walk.positions, dtype=np.int32),
             media_slots=np.array(walk.media_slots, np.int32),
             state_length=len(walk.ids) - state.overhang,
         )
 
-    def holds_placeholder(self, state: Text, ending: Ints) -> bool:
+    def holds_placeholder(self, state: Text, suffix: Ints) -> bool:
         """Whether typed text became a media placeholder, which only `like_upstream` allows."""
         pads = (self._image_pad, self._video_pad)
-        return self._like_upstream and any(pad in state.ids or pad in ending for pad in pads)
+        return self._like_upstream and any(pad in state.ids or pad in suffix for pad in pads)
 
     def clear_cache(self) -> None:
-        self._remembered_ending.cache_clear()
+        self._remembered_suffix.cache_clear()
 
-    def _encode_ending(self, block: str, most: int) -> Ints | None:
+    def _encode_suffix(self, block: str, most: int) -> Ints | None:
         ids = self._tokenizer.encode_within(block, most, controls=self._like_upstream)
         return None if ids is None else np.array(ids + self._closing, np.int32)
 

@@ -43,7 +43,7 @@ def import_snapshot(folder: Path) -> dict[str, types.ModuleType]:
     return modules
 
 
-class SnapshotWording:
+class SnapshotTemplate:
     """Cuts the snapshot's whole user turn into the two blocks, by rendering each with a probe."""
 
     def __init__(self, folder: Path, codes: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ SYSTEM = (
 AFTER_STATE = "\n\n"
 
 
-class Wording(Protocol):
+class PromptTemplate(Protocol):
     """A source of prompts. The user's turn is the state's block, a blank line, the question's."""
 
     def state_block(self, state: object) -> str: ...
@@ -20,7 +20,7 @@ class Wording(Protocol):
     def question_block(self, question: Question) -> str: ...
 
 
-class OwnWording:
+class OwnTemplate:
     def __init__(self, codes: Sequence[str]) -> None:
         self._codes = codes
 

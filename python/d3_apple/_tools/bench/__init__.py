@@ -1,1 +1,1 @@
-"""`d3 bench`: named workloads, timed on one or several contenders that take turns."""
+"""`d3 bench`: named workloads, timed on one or several variants that take turns."""

@@ -9,14 +9,14 @@ STAGES = ("decode", "prepare", "vision", "text")
 
 
 @dataclass(frozen=True)
-class Contender:
+class Variant:
     label: str
     model: str  # a folder
     backend: str | None = None
     dtype: str | None = None
     compute_units: str | None = None
     max_pixels: int | None = None
-    without: Sequence[str] = ()  # savings that are switched off
+    without: Sequence[str] = ()  # optimizations that are switched off
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Running contenders in turns, each in a fresh process, so that drift falls on all alike."""
+"""Running variants in turns, each in a fresh process, so that drift falls on all alike."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..._core.errors import BackendError
-from .results import Contender, Run, summarise
+from .results import Run, Variant, summarise
 from .workloads import WORKLOADS, write_clip
 
 Ask: TypeAlias = Callable[[str], dict[str, Any]]
@@ -29,22 +29,22 @@ _NEEDS_NO_WARM_UP = 10.0
 @dataclass(frozen=True)
 class Schedule:
     runs: int
-    seconds: float  # a workload ends early once each contender has had this long, on average
+    seconds: float  # a workload ends early once each variant has had this long, on average
 
 
 def measure(
-    contenders: Sequence[Contender],
+    variants: Sequence[Variant],
     workload: str,
     schedule: Schedule,
     folder: Path,
     report: Callable[[str], None],
 ) -> dict[str, dict[str, Any]]:
-    """Each contender's figures by its label, or its reason for refusing the workload."""
+    """Each variant's figures by its label, or its reason for refusing the workload."""
     if workload == "video":
         write_clip(folder)
     with ExitStack() as stack:
         report(f"{workload}: loading and warming up")
-        started = {c.label: stack.enter_context(_process(c, workload, folder)) for c in contenders}
+        started = {c.label: stack.enter_context(_process(c, workload, folder)) for c in variants}
         first = {label: _run(ask) for label, (ask, _) in started.items()}
         asks = {label: ask for label, (ask, _) in started.items() if not first[label].refusal}
         slow = all(first[label].seconds > _NEEDS_NO_WARM_UP for label in asks)
@@ -66,10 +66,10 @@ def measure(
         }
 
 
-def measure_start(contender: Contender, folder: Path) -> dict[str, float]:
+def measure_start(variant: Variant, folder: Path) -> dict[str, float]:
     """Seconds to import and to reach a first text answer, in the second of two fresh processes."""
     for _ in range(2):
-        with _process(contender, "text", folder) as (ask, loaded):
+        with _process(variant, "text", folder) as (ask, loaded):
             answered = _run(ask).seconds
     return {
         "import": loaded["import_seconds"],
@@ -85,9 +85,7 @@ def _run(ask: Ask) -> Run:
 
 
 @contextmanager
-def _process(
-    contender: Contender, workload: str, folder: Path
-) -> Iterator[tuple[Ask, dict[str, Any]]]:
+def _process(variant: Variant, workload: str, folder: Path) -> Iterator[tuple[Ask, dict[str, Any]]]:
     # -P keeps the working folder off the import path, and its own session keeps Ctrl-C away.
     process = subprocess.Popen(
         [sys.executable, "-P", "-c", _START],
@@ -101,13 +99,13 @@ def _process(
         assert process.stdin is not None and process.stdout is not None
         with suppress(BrokenPipeError):
             print(command, file=process.stdin, flush=True)
-        ended = {"error": "its process ended; if memory ran out, measure fewer contenders at once"}
+        ended = {"error": "its process ended; if memory ran out, measure fewer variants at once"}
         answer: dict[str, Any] = json.loads(process.stdout.readline() or "null") or ended
         if "error" in answer:
-            raise BackendError(f"{contender.label}: {answer['error']}")
+            raise BackendError(f"{variant.label}: {answer['error']}")
         return answer
 
-    order = {"contender": asdict(contender), "workload": workload, "folder": str(folder)}
+    order = {"variant": asdict(variant), "workload": workload, "folder": str(folder)}
     try:
         yield ask, ask(json.dumps(order))
     except BaseException:

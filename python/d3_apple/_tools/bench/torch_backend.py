@@ -25,7 +25,7 @@ class TorchBackend(Backend):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         config = transformers.Qwen3_5Config(**checkpoint.config.document)
-        # The host looks embeddings up on disk for every contender, so the table is left out.
+        # The host looks embeddings up on disk for every variant, so the table is left out.
         config.text_config.vocab_size = 1
         tensors = {
             name: torch.from_numpy(weights[name] - np.float32(is_offset_norm(name))).to(self._type)

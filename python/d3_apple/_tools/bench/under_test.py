@@ -20,7 +20,7 @@ from .workloads import CORPUS
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelUnderTest:
     title: str
     folder: Path
 
@@ -32,7 +32,7 @@ def find(
     mode: str | None,
     scratch: Path,
     report: Callable[[str], None],
-) -> Subject:
+) -> ModelUnderTest:
     if is_url(model):
         raise CheckpointError(
             "d3 bench times a model in this machine's memory; give one, not a URL"
@@ -47,7 +47,7 @@ def find(
     if mode is not None:
         raise CheckpointError("the attention mode belongs to the weights; add --random-weights")
     try:
-        return Subject(model, hub.locate(model, revision))
+        return ModelUnderTest(model, hub.locate(model, revision))
     except CheckpointError as error:
         if release is None:
             raise
@@ -56,9 +56,9 @@ def find(
 
 
 def for_backend(
-    subject: Subject, backend: str | None, scratch: Path, report: Callable[[str], None]
+    subject: ModelUnderTest, backend: str | None, scratch: Path, report: Callable[[str], None]
 ) -> Path:
-    """The subject's folder, or a bundle converted from it if the back end needs one."""
+    """The subject's folder, or a bundle converted from it if the backend needs one."""
     if backend not in COREML_BACKENDS or is_bundle(subject.folder):
         return subject.folder
     from d3_convert.coreml import PRESETS, write_bundle
@@ -71,7 +71,7 @@ def default_backend(folder: Path, backend: str | None) -> str:
     return backend or ("coreml" if is_bundle(folder) else "mlx")
 
 
-def checkpoint(subject: Subject) -> Path:
+def checkpoint(subject: ModelUnderTest) -> Path:
     if is_bundle(subject.folder):
         raise BackendError(
             "baselines run a checkpoint; give that as the model, with --backend coreml"
@@ -87,7 +87,9 @@ def blas() -> dict[str, str]:
     return {"BLAS": load_before_mlx().name}
 
 
-def _random(release: Release, mode: str, scratch: Path, report: Callable[[str], None]) -> Subject:
+def _random(
+    release: Release, mode: str, scratch: Path, report: Callable[[str], None]
+) -> ModelUnderTest:
     if mode not in ATTENTION_MODES:
         raise CheckpointError(
             f"no attention mode {mode!r}; choose from {', '.join(ATTENTION_MODES)}"
@@ -98,4 +100,4 @@ def _random(release: Release, mode: str, scratch: Path, report: Callable[[str], 
         folder = write_random_checkpoint(scratch / release.name, config, mode, tokenizer=tokenizer)
     except OSError as error:
         raise CheckpointError(f"cannot write to {scratch}: {error.strerror}; set TMPDIR") from None
-    return Subject(f"random weights of {release.name}'s size, {mode}", folder)
+    return ModelUnderTest(f"random weights of {release.name}'s size, {mode}", folder)

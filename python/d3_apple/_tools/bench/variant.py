@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._backends.base import Backend, BackendOptions, Savings
+from ..._backends.base import Backend, BackendOptions, Optimizations
 from ..._checkpoints.checkpoint import CONFIG, HostParts, open_checkpoint
 from ..._checkpoints.config import read_config
 from ..._core.types import Floats
@@ -20,7 +20,7 @@ from ..._host.local import HostOptions, LocalModel
 from ..._load import open_backend
 from ..._media import MediaOptions
 from .arithmetic import PADDED_BATCH, request_flops
-from .results import Contender, Run
+from .results import Run, Variant
 from .workloads import WORKLOADS, Arrival
 
 _MATRIX_SIDE = 2048
@@ -32,17 +32,17 @@ class _Opened:
     folder: Path
     parts: HostParts
     engine: Backend
-    savings: Savings
+    optimizations: Optimizations
 
 
 class Session:
-    """A contender, loaded, with the runs of one workload ahead of it."""
+    """A variant, loaded, with the runs of one workload ahead of it."""
 
-    def __init__(self, contender: Contender, workload: str, folder: Path) -> None:
-        opened = _open(contender)
-        self._savings, self._workload = opened.savings, WORKLOADS[workload]
-        self._keeps_caches = self._workload.warm and "pair_cache" not in contender.without
-        options = HostOptions(media=MediaOptions(contender.max_pixels))
+    def __init__(self, variant: Variant, workload: str, folder: Path) -> None:
+        opened = _open(variant)
+        self._optimizations, self._workload = opened.optimizations, WORKLOADS[workload]
+        self._keeps_caches = self._workload.warm and "pair_cache" not in variant.without
+        options = HostOptions(media=MediaOptions(variant.max_pixels))
         self.model = LocalModel(opened.parts, opened.engine, options)
         config = opened.folder / CONFIG
         self._config = read_config(config) if config.exists() else None
@@ -68,11 +68,11 @@ class Session:
             return Run(seconds, stages)
         mode = self.model.parts.decision.attention_mode
         return Run(
-            seconds, stages, request_flops(self._config, mode, prepared, self._savings, known)
+            seconds, stages, request_flops(self._config, mode, prepared, self._optimizations, known)
         )
 
     def matmul_rate(self) -> float:
-        """The best operations a second that this contender's library reaches on large matrices."""
+        """The best operations a second that this variant's library reaches on large matrices."""
         matrix = np.random.default_rng(0).random((_MATRIX_SIDE, _MATRIX_SIDE), np.float32) - 0.5
         square: Callable[[Floats, int], None] = getattr(self.model.engine, "square", None) or (
             partial(
@@ -103,22 +103,24 @@ def peak_memory() -> int:
     return int(max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, on_gpu))
 
 
-def _open(contender: Contender) -> _Opened:
-    if contender.backend == "torch":
+def _open(variant: Variant) -> _Opened:
+    if variant.backend == "torch":
         from .torch_backend import TorchBackend
 
-        checkpoint = open_checkpoint(Path(contender.model))
-        baseline = TorchBackend(checkpoint, contender.dtype or "float32")
+        checkpoint = open_checkpoint(Path(variant.model))
+        baseline = TorchBackend(checkpoint, variant.dtype or "float32")
         return _Opened(checkpoint.folder, checkpoint.parts, baseline, PADDED_BATCH)
-    savings = Savings(**{name: False for name in contender.without if name != "pair_cache"})
-    options = BackendOptions(
-        dtype=contender.dtype, compute_units=contender.compute_units, savings=savings
+    optimizations = Optimizations(
+        **{name: False for name in variant.without if name != "pair_cache"}
     )
-    folder, parts, engine = open_backend(contender.model, contender.backend, options)
-    made = {"mlx": savings, "mlx-vlm": PADDED_BATCH}
+    options = BackendOptions(
+        dtype=variant.dtype, compute_units=variant.compute_units, optimizations=optimizations
+    )
+    folder, parts, engine = open_backend(variant.model, variant.backend, options)
+    made = {"mlx": optimizations, "mlx-vlm": PADDED_BATCH}
     # Core ML runs each prompt alone. The padding of its buckets is not counted as useful work.
     return _Opened(
-        folder, parts, engine, made.get(engine.name, replace(savings, share_beginning=False))
+        folder, parts, engine, made.get(engine.name, replace(optimizations, share_prefix=False))
     )
 
 

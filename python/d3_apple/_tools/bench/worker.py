@@ -1,4 +1,4 @@
-"""A contender's process. It takes one command a line, and answers each with a line of JSON."""
+"""A variant's process. It takes one command a line, and answers each with a line of JSON."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..._core.errors import D3Error
-from .results import Contender
+from .results import Variant
 
 
 def serve(import_seconds: float) -> None:
@@ -24,7 +24,7 @@ def serve(import_seconds: float) -> None:
         start = time.perf_counter()
         from .variant import Session, peak_memory
 
-        session = Session(Contender(**order["contender"]), order["workload"], Path(order["folder"]))
+        session = Session(Variant(**order["variant"]), order["workload"], Path(order["folder"]))
         loaded = time.perf_counter() - start
         answer(import_seconds=import_seconds, load_seconds=loaded, **session.describe())
         for command in map(str.strip, sys.stdin):

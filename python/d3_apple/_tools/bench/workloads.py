@@ -45,7 +45,7 @@ def _choice(options: list[str]) -> dict[str, Any]:
 
 
 LOOK_QUESTIONS = _nouls(*(f"Is there {sight}?" for sight in _SIGHTS))
-_PICTURE_QUESTIONS = dict(itertools.islice(LOOK_QUESTIONS.items(), 4))
+_IMAGE_QUESTIONS = dict(itertools.islice(LOOK_QUESTIONS.items(), 4))
 _TICKET_QUESTIONS = _nouls(
     *(f"Does the {part} mention {topic}?" for part in ("message", "ending") for topic in _TOPICS)
 )
@@ -79,11 +79,11 @@ def _same(**request: object) -> Iterator[Arrival]:
     return itertools.repeat(lambda: request)
 
 
-def _picture(_: Path) -> Iterator[Arrival]:
+def _image(_: Path) -> Iterator[Arrival]:
     from PIL import Image
 
     Image.fromarray(next(frames(1280, 1280))).save(file := io.BytesIO(), "JPEG", quality=90)
-    return _same(questions=_PICTURE_QUESTIONS, images=[file.getvalue()])
+    return _same(questions=_IMAGE_QUESTIONS, images=[file.getvalue()])
 
 
 def _looks(new_frames: int) -> Iterator[Arrival]:
@@ -118,7 +118,7 @@ WORKLOADS = {
     "options": Workload(
         "a 40-option choice", lambda _: _same(state=_TICKET, questions=_choice(_TEAMS))
     ),
-    "picture": Workload("a 1.6-megapixel picture, four questions", _picture),
+    "picture": Workload("a 1.6-megapixel image, four questions", _image),
     "look": Workload("four new 720p frames, eight questions", lambda _: _looks(4)),
     "sliding-look": Workload("the same with two new frames", lambda _: _looks(2), warm=True),
     "video": Workload(

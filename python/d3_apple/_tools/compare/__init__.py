@@ -1,1 +1,1 @@
-"""`d3 compare`: the same requests on two sides, and how far their answers differ."""
+"""`d3 compare`: the same requests on two targets, and how far their answers differ."""

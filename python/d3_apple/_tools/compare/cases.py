@@ -31,7 +31,7 @@ KINDS = ("text", "pictures", "video")
 class Case:
     """A request, with its media in forms that the checkpoint's own runtime takes too.
 
-    A picture is a path, a URL or a PIL image. A video is a path, a URL or an array of frames.
+    An image is a path, a URL or a PIL image. A video is a path, a URL or an array of frames.
     """
 
     name: str
@@ -56,7 +56,7 @@ class Case:
     @cached_property
     def digest(self) -> str:
         """Of what the request says, wherever its files lie. Recordings store it, so it is fixed."""
-        media = [list(map(_medium_digest, media)) for media in (self.images, self.videos)]
+        media = [list(map(_media_digest, media)) for media in (self.images, self.videos)]
         return hashlib.sha256(json.dumps([self.state, self.questions, *media]).encode()).hexdigest()
 
 
@@ -77,16 +77,16 @@ def read_cases(source: str, limits: Limits) -> list[Case]:
     return cases
 
 
-def _medium_digest(medium: Any) -> str:
-    if is_url(medium):  # by its address: each side fetches it for itself
-        return hashlib.sha256(ascii(medium).encode()).hexdigest()
-    if isinstance(medium, str):
-        with open_source(resolve(medium, Limits())) as file:
+def _media_digest(item: Any) -> str:
+    if is_url(item):  # by its address: each target fetches it for itself
+        return hashlib.sha256(ascii(item).encode()).hexdigest()
+    if isinstance(item, str):
+        with open_source(resolve(item, Limits())) as file:
             digest = hashlib.sha256()
             while block := file.read(2**20):
                 digest.update(block)
             return digest.hexdigest()
-    pixels = np.asarray(medium)
+    pixels = np.asarray(item)
     return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
 
 
@@ -135,7 +135,7 @@ _RED, _GREEN, _BLUE = (215, 35, 30), (30, 175, 60), (30, 70, 220)
 
 def builtin_cases() -> list[Case]:
     order = {"order": 58821, "items": ["lamp", "bulb"], "paid": True, "days_late": 3}
-    pictures = {
+    images = {
         "red ball": [_frame(256, 256, 200, _RED)],
         "blue ball": [_frame(224, 320, 60, _BLUE)],
         "no ball": [_frame(320, 224, 130, None)],
@@ -151,7 +151,7 @@ def builtin_cases() -> list[Case]:
         Case("order as JSON", order, _DESCRIBED),
         *(
             Case(name, None, _ABOUT_MEDIA, images=list(map(Image.fromarray, frames)))
-            for name, frames in pictures.items()
+            for name, frames in images.items()
         ),
         *(Case(name, None, _ABOUT_MEDIA, videos=[np.stack(clip)]) for name, clip in clips.items()),
     ]

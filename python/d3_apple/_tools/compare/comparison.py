@@ -21,7 +21,7 @@ from .differences import (
     first_past,
 )
 from .recording import UPSTREAM, Answerer, Outcome, Source, write_recording
-from .targets import Side
+from .targets import Target
 
 _MOST_LISTED = 10
 _MOST_PROMPTS_LISTED = 3
@@ -29,7 +29,7 @@ _MOST_PROMPTS_LISTED = 3
 
 @dataclass(frozen=True)
 class Run:
-    """What is kept of a side once its model has been released."""
+    """What is kept of a target once its model has been released."""
 
     source: Source
     outcomes: list[Outcome]
@@ -59,18 +59,18 @@ class Comparison:
 
     @property
     def faults(self) -> list[str]:
-        """Why the sides do not agree. A near tie may change a decision without being a fault."""
+        """Why the targets do not agree. A near tie may change a decision without being a fault."""
         found, worst = [], self.differences.worst()
         if worst is None:
-            found.append("no question was answered by both sides")
+            found.append("no question was answered by both targets")
         elif worst.size > self.tolerance:
             found.append(
                 f"a probability differs by {worst.size:.3g} ({worst.case.name}, {worst.question}), "
                 f"over the tolerance of {self.tolerance:g}"
             )
         if count := sum(refusal.one_sided for refusal in self.differences.refused):
-            found.append(f"one side refused {count:,} of the questions that the other answered")
-        # Our own sides may be meant to differ, in tokenizer or pixels; the checkpoint's code rules.
+            found.append(f"one target refused {count:,} of the questions that the other answered")
+        # Our targets may differ on purpose, in tokenizer or pixels; the checkpoint's code rules.
         has_upstream = UPSTREAM in (self.reference.backend, self.candidate.backend)
         if self.misworded or (has_upstream and self.differences.unlike_prompts):
             found.append("the prompts are not those of the checkpoint's own code")
@@ -99,26 +99,26 @@ class Comparison:
         }
 
 
-def run_side(
-    side: Side, cases: Sequence[Case], advance: Callable[[], None], record: Path | None = None
+def run_target(
+    target: Target, cases: Sequence[Case], advance: Callable[[], None], record: Path | None = None
 ) -> Run:
-    with side.open() as answerer:
+    with target.open() as answerer:
         run = _run(answerer, cases, advance)
     if record:
         write_recording(record, run.source, cases, run.outcomes)
     return run
 
 
-def compare_sides(
-    reference: Side,
-    candidate: Side,
+def compare_targets(
+    reference: Target,
+    candidate: Target,
     cases: Sequence[Case],
     tolerance: float | None = None,
     advance: Callable[[], None] = lambda: None,
     record: Path | None = None,
 ) -> Comparison:
     """The worst prompt of each kind is followed by layer, for which the reference loads again."""
-    first = run_side(reference, cases, advance, record)
+    first = run_target(reference, cases, advance, record)
     with candidate.open() as answerer:
         second = _run(answerer, cases, advance)
         exact = first.source.precision == second.source.precision == "float32"
@@ -178,15 +178,15 @@ def report(comparison: Comparison) -> Iterator[str]:
     )
     yield ""
     if differences.prompts_compared and not differences.unlike_prompts:
-        yield f"The prompts match on both sides ({differences.prompts_compared:,} compared)."
+        yield f"The prompts match on both targets ({differences.prompts_compared:,} compared)."
     if comparison.misworded == []:
         yield "The wording is that of the checkpoint's code."
 
 
 def verdict(comparison: Comparison) -> str:
     if comparison.faults:
-        return f"The sides differ: {'; '.join(comparison.faults)}."
-    return f"The sides agree to within {comparison.tolerance:g}."
+        return f"The targets differ: {'; '.join(comparison.faults)}."
+    return f"The targets agree to within {comparison.tolerance:g}."
 
 
 def _section(title: str, lines: Sequence[str], most: int = _MOST_LISTED) -> Iterator[str]:
@@ -208,7 +208,7 @@ def _refusal(refusal: Refusal) -> str:
 def _divergence(found: Divergence) -> str:
     place = f"({found.request}, {found.question})"
     if not found.distances:
-        return f"the two sides' states have different shapes {place}"
+        return f"the two targets' states have different shapes {place}"
     if found.first_layer is None:
         most = max(size or 0 for size in found.distances)
         return f"no layer diverges; states move by at most {most:.2g} of their length {place}"

@@ -21,19 +21,19 @@ DIVERGED_IN_16_BITS = 0.05
 
 @dataclass(frozen=True)
 class Difference:
-    """A question that both sides answered."""
+    """A question that both targets answered."""
 
     case: Case
     question: str
     size: float  # the largest difference in any option's probability
-    reference: str  # each side's likeliest option
+    reference: str  # each target's likeliest option
     candidate: str
     margin: float  # the reference's lead of its own choice over the candidate's
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """A question that a side did not answer. Each side has its reason, or None if it answered."""
+    """A question that a target did not answer. Each has its reason, or None if it answered."""
 
     case: Case
     question: str
@@ -93,9 +93,9 @@ class Differences:
             return
         expected, given = first.probabilities[key], second.probabilities[key]
         if set(expected) != set(given):
-            raise D3Error(f"{case.name}, {key}: the two sides answer with different options")
+            raise D3Error(f"{case.name}, {key}: the two targets answer with different options")
         # Going by one order for both keeps a tie from counting as a change.
-        chosen, instead = (max(expected, key=side.__getitem__) for side in (expected, given))
+        chosen, instead = (max(expected, key=target.__getitem__) for target in (expected, given))
         size = max(abs(expected[option] - given[option]) for option in expected)
         margin = expected[chosen] - expected[instead]
         names = (_option_name(case, key, option) for option in (chosen, instead))
@@ -117,7 +117,7 @@ def _option_name(case: Case, key: str, option: str) -> str:
 
 @dataclass(frozen=True)
 class Divergence:
-    """One prompt, followed through the layers of both sides."""
+    """One prompt, followed through the layers of both targets."""
 
     request: str
     question: str
@@ -129,7 +129,7 @@ def distances(reference: Sequence[Floats], candidate: Sequence[Floats]) -> list[
     """After each layer, how far a typical token's state has moved, as a share of its length.
 
     Each token is measured against itself, since a few have states far longer than the rest.
-    The list is empty if the sides differ in layers, width or tokens.
+    The list is empty if the targets differ in layers, width or tokens.
     """
     if [state.shape for state in reference] != [state.shape for state in candidate]:
         return []

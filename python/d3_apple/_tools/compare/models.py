@@ -13,8 +13,8 @@ from ..._core.limits import Limits
 from ..._core.questions import parse_question
 from ..._core.types import Floats
 from ..._host.local import LocalModel
-from ..._host.prompts.snapshot import SnapshotWording, has_prompt_code
-from ..._host.prompts.template import AFTER_STATE, OwnWording
+from ..._host.prompts.snapshot import SnapshotTemplate, has_prompt_code
+from ..._host.prompts.template import AFTER_STATE, OwnTemplate
 from ..._media.sources import short_name
 from ..._model import Model
 from .cases import Case
@@ -80,7 +80,7 @@ def misworded(
     cases: Sequence[Case], folder: Path, codes: Sequence[str], limits: Limits
 ) -> list[str]:
     """For each prompt that differs, the place where it starts to."""
-    wordings, found = (OwnWording(codes), SnapshotWording(folder, codes)), []
+    wordings, found = (OwnTemplate(codes), SnapshotTemplate(folder, codes)), []
     for case in cases:
         for key, given in case.questions.items():
             question, place = parse_question(given, limits), f"{case.name}, {key}"

@@ -73,7 +73,7 @@ class Outcome:
 
 
 class Answerer(ABC):
-    """A side, opened."""
+    """A target, opened."""
 
     source: Source
     gives_layers = False
@@ -82,11 +82,11 @@ class Answerer(ABC):
     def answer(self, case: Case) -> Outcome: ...
 
     def layers(self, case: Case, key: str) -> list[Floats]:
-        """One prompt's `[tokens, hidden]` states after each layer, if the side `gives_layers`."""
+        """One prompt's `[tokens, hidden]` states after each layer, if the target `gives_layers`."""
         return []
 
     def misworded(self, cases: Sequence[Case]) -> list[str] | None:
-        """Where the side's prompts depart from its checkpoint's code; None if that is not known."""
+        """Where the target's prompts depart from its checkpoint's code; None if unknown."""
         return None
 
 
@@ -162,8 +162,10 @@ def _source(given: Mapping[str, Any]) -> Source:
 
 
 def _outcome(row: Mapping[str, Any]) -> Outcome:
-    for chances in row["probabilities"].values():
-        if not chances or not all(0 <= chance <= 1 for chance in chances.values()):
+    for probabilities in row["probabilities"].values():
+        if not probabilities or not all(
+            0 <= probability <= 1 for probability in probabilities.values()
+        ):
             raise ValueError("a probability is not from 0 to 1")
     return Outcome(
         row["probabilities"],

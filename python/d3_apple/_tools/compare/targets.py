@@ -1,4 +1,4 @@
-"""From a side as typed, `MODEL[,NAME=VALUE...]`, to something that answers."""
+"""From a target as typed, `MODEL[,NAME=VALUE...]`, to something that answers."""
 
 import os
 import re
@@ -30,7 +30,7 @@ _LAST_SETTING = re.compile(r"(?P<rest>.+), *(?P<name>[\w-]+)=(?P<value>[^,]*)", 
 
 
 @dataclass(frozen=True)
-class Side:
+class Target:
     """It holds no model: `open` loads one each time, so that two need never fit in memory."""
 
     model: str
@@ -46,9 +46,9 @@ class Side:
                 break
             name = last["name"].replace("_", "-")
             if name not in SETTINGS:
-                raise D3Error(f"a side has no setting {name!r}; use {', '.join(SETTINGS)}")
+                raise D3Error(f"a target has no setting {name!r}; use {', '.join(SETTINGS)}")
             if name in settings or not last["value"]:
-                raise D3Error(f"give a side's {name} once, and with a value")
+                raise D3Error(f"give a target's {name} once, and with a value")
             model, settings[name] = last["rest"], last["value"]
         if pixels := settings.get("max-pixels"):
             if not re.fullmatch("[0-9]{1,12}", pixels):
@@ -62,7 +62,7 @@ class Side:
         return Path(path) if os.path.isfile(path) else None  # noqa: PTH113
 
     def check(self, cases: Sequence[Case]) -> None:
-        """Find the mistakes that need no model, before the other side has spent its time."""
+        """Find the mistakes that need no model, before the other target has spent its time."""
         backend = self.settings.get("backend")
         if self.recording:
             self._allow_only("a recording")
@@ -79,7 +79,7 @@ class Side:
         elif backend in (None, *BACKENDS):
             self._check_local(backend)
         else:
-            raise D3Error(f"no back end {backend!r}; choose from {', '.join(BACKENDS)}, {UPSTREAM}")
+            raise D3Error(f"no backend {backend!r}; choose from {', '.join(BACKENDS)}, {UPSTREAM}")
 
     @contextmanager
     def open(self) -> Iterator[Answerer]:
@@ -92,8 +92,8 @@ class Side:
         elif given["backend"] == UPSTREAM:
             assert self.trusted
             folder = hub.locate(self.model, given["revision"])
-            with upstream.open_upstream(folder, given["dtype"]) as side:
-                yield side
+            with upstream.open_upstream(folder, given["dtype"]) as target:
+                yield target
         else:
             backend, revision = given["backend"], given["revision"]
             with open_local(
@@ -142,7 +142,7 @@ class Side:
     def _refuse_pixels(self, kind: str) -> None:
         if self.media.max_pixels:
             raise D3Error(
-                f"--max-pixels cannot be set for {kind}; give it to the other side alone, as "
+                f"--max-pixels cannot be set for {kind}; give it to the other target alone, as "
                 f"MODEL,max-pixels={self.media.max_pixels}"
             )
 

@@ -1,4 +1,4 @@
-"""A checkpoint's own PyTorch runtime as a side. This runs its code."""
+"""A checkpoint's own PyTorch runtime as a target. This runs its code."""
 
 import sys
 from collections.abc import Iterator
@@ -29,12 +29,12 @@ def open_upstream(folder: Path, dtype: str | None) -> Iterator["Upstream"]:
             runtime = module.D3.from_pretrained(str(folder))
             if dtype == "float32":
                 runtime.backbone.float()  # it always loads in bfloat16
-            side = Upstream(runtime, dtype or DTYPES[0])
+            target = Upstream(runtime, dtype or DTYPES[0])
         del runtime
         try:
-            yield side
+            yield target
         finally:
-            side.release()
+            target.release()
 
 
 class Upstream(Answerer):

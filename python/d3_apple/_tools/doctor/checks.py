@@ -30,8 +30,8 @@ _SLOW_BLAS = "MLX will be many times slower"
 LABELLED = {
     Case("text", sample.DEMO_TEXT, sample.TEXT_QUESTIONS): sample.DEMO_TEXT_LABELS,
     Case(
-        "picture", None, sample.MEDIA_QUESTIONS, images=[str(sample.DEMO_PICTURE)]
-    ): sample.DEMO_PICTURE_LABELS,
+        "picture", None, sample.MEDIA_QUESTIONS, images=[str(sample.DEMO_IMAGE)]
+    ): sample.DEMO_IMAGE_LABELS,
     Case(
         "video", None, sample.MEDIA_QUESTIONS, videos=[str(sample.DEMO_VIDEO)]
     ): sample.DEMO_VIDEO_LABELS,
@@ -89,7 +89,7 @@ def basic_checks() -> Iterator[Check]:
     yield Check("MLX", _mlx, f"pip install --force-reinstall {package}")
     yield Check("Metal", _metal, "use a Python built for arm64, outside any virtual machine")
     yield Check("BLAS", _blas)
-    yield Check("picture decoding", _picture, "pip install --force-reinstall pillow")
+    yield Check("image decoding", _image, "pip install --force-reinstall pillow")
     yield Check(
         "video decoding",
         _video,
@@ -108,14 +108,14 @@ def require_mlx() -> ModuleType:
 
 
 def right_answers(model: Answerer) -> str:
-    """Hold a form of the sample model to what is really in its text, picture and clip."""
+    """Hold a form of the sample model to what is really in its text, image and clip."""
     for case, labels in LABELLED.items():
         outcome = model.answer(case)
         for key, label in labels.items():
             if key in outcome.refusals:
                 raise Failure(f"{case.name}, {key}: {outcome.refusals[key]}")
-            chances, question = outcome.probabilities[key], case.questions[key]
-            given = max(chances, key=chances.__getitem__)
+            probabilities, question = outcome.probabilities[key], case.questions[key]
+            given = max(probabilities, key=probabilities.__getitem__)
             given = question["criteria"][int(given)] if question["type"] == "score" else given
             if given != (right := str(label).lower()):
                 raise Failure(f"{case.name}, {key}: it says {given}, but the answer is {right}")
@@ -153,9 +153,9 @@ def _blas() -> str:
     return " ".join(library.name.split()[:2])
 
 
-def _picture() -> str:
-    [frame, _] = _decoded([sample.DEMO_PICTURE], [])
-    colour = sample.DEMO_PICTURE_LABELS["colour"]
+def _image() -> str:
+    [frame, _] = _decoded([sample.DEMO_IMAGE], [])
+    colour = sample.DEMO_IMAGE_LABELS["colour"]
     if (seen := _ball(frame)) != colour:
         raise Failure(f"the {colour} ball comes out as {seen or 'nothing'}")
     return f"a {colour} ball"

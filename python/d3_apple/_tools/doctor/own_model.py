@@ -25,7 +25,7 @@ from ..._core.urls import is_url
 from ..compare.cases import builtin_cases
 from .checks import Check, Skip
 from .paths import require_backend
-from .under_test import Subject
+from .under_test import ModelUnderTest
 
 _DEVICES = {"cpu": "CPU", "gpu": "GPU", "neural_engine": "Neural Engine"}
 
@@ -57,7 +57,7 @@ def _checkpoint_checks(folder: Path) -> Iterator[Check]:
         return f"every byte of {name} matches its manifest"
 
     first_of_each_kind = {case.kind: case for case in reversed(builtin_cases())}
-    subject = Subject(lambda: folder, list(first_of_each_kind.values()), small=False)
+    subject = ModelUnderTest(lambda: folder, list(first_of_each_kind.values()), small=False)
     yield Check("your model: files", files, REFETCH)
     yield Check(
         "your model: plain float32",

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from functools import cache, partial
 from pathlib import Path
 
-from ..._backends.base import BackendOptions, Savings
+from ..._backends.base import BackendOptions, Optimizations
 from ..._backends.coreml import COREML_BACKENDS, require_usable
 from ..._checkpoints.catalog import SAMPLE_FOLDER
 from ..._checkpoints.checkpoint import open_checkpoint
@@ -15,7 +15,7 @@ from ..._core.errors import BackendError
 from ..compare.targets import DTYPES, open_local
 from ..machine import installed_versions
 from .checks import LABELLED, REPORT_IT, Check, Skip, require_mlx, right_answers
-from .under_test import NOTHING_SAVED, PLAIN, Subject
+from .under_test import NOTHING_SAVED, PLAIN, ModelUnderTest
 
 _SMALL_SLICE = 2**17
 _USE_VLM = f"use --backend mlx-vlm for now, and {REPORT_IT}"
@@ -28,11 +28,11 @@ _REMEDIES = {
 }
 
 
-def tiny_checks(tiny: Subject, scratch: Path) -> Iterator[Check]:
+def tiny_checks(tiny: ModelUnderTest, scratch: Path) -> Iterator[Check]:
     """Each fast path alone, so that a failure has an address."""
     yield Check("plain float32", tiny.set_reference)
-    for saving in fields(Savings):
-        alone = replace(PLAIN, savings=replace(NOTHING_SAVED, **{saving.name: True}))
+    for saving in fields(Optimizations):
+        alone = replace(PLAIN, optimizations=replace(NOTHING_SAVED, **{saving.name: True}))
         name = f"fast path: {saving.name.replace('_', ' ')}"
         yield Check(name, partial(tiny.try_path, alone), _USE_VLM)
     sliced = replace(PLAIN, slice_bytes=_SMALL_SLICE)
@@ -44,7 +44,7 @@ def tiny_checks(tiny: Subject, scratch: Path) -> Iterator[Check]:
     )
 
 
-def real_heads_checks(wide: Subject) -> Iterator[Check]:
+def real_heads_checks(wide: ModelUnderTest) -> Iterator[Check]:
     """Every fast path at once, as a real model runs. Only the scan and the precision vary."""
     yield Check("16 heads of 128: plain float32", wide.set_reference)
     yield Check(
@@ -66,7 +66,7 @@ def real_heads_checks(wide: Subject) -> Iterator[Check]:
         )
 
 
-def _mlx_vlm(subject: Subject, dtype: str) -> str:
+def _mlx_vlm(subject: ModelUnderTest, dtype: str) -> str:
     if not installed_versions(["mlx-vlm"]):
         raise Skip("it is not installed; pip install 'd3-apple[mlx-vlm]'")
     if dtype != "float32" and not require_mlx().metal.is_available():
@@ -74,7 +74,7 @@ def _mlx_vlm(subject: Subject, dtype: str) -> str:
     return subject.try_path(BackendOptions(dtype=dtype), "mlx-vlm")
 
 
-def _eight_bit(subject: Subject, folder: Path) -> str:
+def _eight_bit(subject: ModelUnderTest, folder: Path) -> str:
     subject.require_reference()
     from d3_convert.mlx_bundle import write_bundle
 
@@ -85,7 +85,7 @@ def _eight_bit(subject: Subject, folder: Path) -> str:
 
 
 def coreml_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
-    sample = Subject(lambda: SAMPLE_FOLDER, list(LABELLED))
+    sample = ModelUnderTest(lambda: SAMPLE_FOLDER, list(LABELLED))
     yield Check("sample model: plain float32", sample.set_reference)
     bundles = {weights: cache(partial(_convert, scratch, weights)) for weights in _WEIGHTS}
     for backend in reversed(COREML_BACKENDS):
@@ -114,9 +114,9 @@ def _convert(scratch: Path, weights: str) -> Path:
 
 
 def _try_bundle(
-    sample: Subject, bundle: Callable[[], Path], backend: str, options: BackendOptions
+    sample: ModelUnderTest, bundle: Callable[[], Path], backend: str, options: BackendOptions
 ) -> str:
-    """The back end also holds each graph to its recorded output, before the graph's first use."""
+    """The backend also holds each graph to its recorded output, before the graph's first use."""
     require_backend(backend)
     folder = bundle()
     with _cache_in(folder.parent / "cache"), open_local(folder, backend, options) as model:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..._backends.base import BackendOptions, Savings
+from ..._backends.base import BackendOptions, Optimizations
 from ..._core.types import Floats
 from ..architectures import TINY, Architecture
 from ..compare.cases import Case
@@ -25,8 +25,8 @@ from ..compare.targets import open_local
 from ..synthetic import train_tokenizer, write_random_checkpoint
 from .checks import Failure, Skip, require_mlx
 
-NOTHING_SAVED = Savings(**{saving.name: False for saving in fields(Savings)})
-PLAIN = BackendOptions(dtype="float32", scan="plain", savings=NOTHING_SAVED)
+NOTHING_SAVED = Optimizations(**{saving.name: False for saving in fields(Optimizations)})
+PLAIN = BackendOptions(dtype="float32", scan="plain", optimizations=NOTHING_SAVED)
 
 # Narrow, but with d3-edge's heads: Metal picks its kernels by their number and size.
 REAL_HEADS = Architecture(
@@ -51,7 +51,7 @@ _STATE = "The parcel came on Friday."
 
 
 @dataclass
-class Subject:
+class ModelUnderTest:
     """`make` gives the model's folder, and is not called until a check needs it."""
 
     make: Callable[[], Path]
@@ -109,25 +109,23 @@ class Subject:
         return model.layers(self.cases[0], next(iter(self.cases[0].questions)))
 
 
-def tiny_subject(scratch: Path) -> Subject:
-    picture, clip = _noise(256, 256), _noise(4, 64, 96)
+def tiny_subject(scratch: Path) -> ModelUnderTest:
+    image, clip = _noise(256, 256), _noise(4, 64, 96)
     text = Case("text", _STATE, _QUESTIONS)
-    return _random(
-        scratch / "tiny", TINY, [text, Case("media", None, _QUESTIONS, [picture], [clip])]
-    )
+    return _random(scratch / "tiny", TINY, [text, Case("media", None, _QUESTIONS, [image], [clip])])
 
 
-def real_heads_subject(scratch: Path) -> Subject:
+def real_heads_subject(scratch: Path) -> ModelUnderTest:
     cases = [Case("video", _STATE, _QUESTIONS, videos=[_noise(2, 96, 128)])]
     return _random(scratch / "real-heads", REAL_HEADS, cases)
 
 
-def _random(folder: Path, architecture: Architecture, cases: list[Case]) -> Subject:
+def _random(folder: Path, architecture: Architecture, cases: list[Case]) -> ModelUnderTest:
     def make() -> Path:
         tokenizer = train_tokenizer([_STATE, str(_QUESTIONS)])
         return write_random_checkpoint(folder, architecture.config(), tokenizer=tokenizer)
 
-    return Subject(make, cases)
+    return ModelUnderTest(make, cases)
 
 
 def _noise(*shape: int) -> object:

@@ -86,15 +86,15 @@ def option_names(question: Question) -> tuple[str, ...]:
     return question.options if question.type == "score" else question.keys
 
 
-def chances_of(question: Question, answer: Mapping[str, Any]) -> tuple[float, ...]:
+def option_probabilities(question: Question, answer: Mapping[str, Any]) -> tuple[float, ...]:
     """An answer's probabilities, in the order of `option_names`."""
     by_key = probabilities_of(answer)
     keys = ("true", "false") if question.type == "noul" else question.keys
     return tuple(by_key[key] for key in keys)
 
 
-def first_likeliest(chances: Sequence[float]) -> int:
-    return chances.index(max(chances))
+def first_likeliest(probabilities: Sequence[float]) -> int:
+    return probabilities.index(max(probabilities))
 
 
 def is_blank(value: object) -> bool:

@@ -165,8 +165,8 @@ class Recording:
                 with closing(events):
                     for event in events:
                         if event["event"] == "look":
-                            for name, chance in event["probabilities"].items():
-                                self.looks.setdefault(name, []).append((event["time"], chance))
+                            for name, probability in event["probabilities"].items():
+                                self.looks.setdefault(name, []).append((event["time"], probability))
                             self.seconds = event["time"] + 1 / settings.rate
                             yield self.seconds
             except RequestError as error:

@@ -9,7 +9,7 @@ from typing import Any
 from ..._core.errors import RequestError
 from ..._core.questions import Question
 from ..._model import Model
-from .cases import Case, Label, Problem, chances_of, first_likeliest, option_names
+from .cases import Case, Label, Problem, first_likeliest, option_names, option_probabilities
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,12 @@ class Decision:
     key: str
     question: Question
     label: Label
-    chances: tuple[float, ...]
+    probabilities: tuple[float, ...]
     flipped: bool | None = None
 
     @property
     def option(self) -> int:
-        return first_likeliest(self.chances)
+        return first_likeliest(self.probabilities)
 
     @property
     def is_right(self) -> bool:
@@ -67,7 +67,9 @@ def decide(model: Model, case: Case, *, flip: bool) -> Outcome:
             message = f"question {key!r}: {answer['message']}"
             problems.append(Problem(case.origin, "refused", message, (key,)))
         else:
-            decisions.append(Decision(case, key, question, label, chances_of(question, answer)))
+            decisions.append(
+                Decision(case, key, question, label, option_probabilities(question, answer))
+            )
     if flip:
         flips = _flips(model, case, decisions)
         decisions = [replace(decision, flipped=flips.get(decision.key)) for decision in decisions]
@@ -76,7 +78,7 @@ def decide(model: Model, case: Case, *, flip: bool) -> Outcome:
 
 def _flips(model: Model, case: Case, decisions: list[Decision]) -> dict[str, bool]:
     """Whether each choice changes in reverse. A request of its own keeps this out of latency."""
-    choices = [d for d in decisions if d.question.type == "choice" and len(d.chances) > 1]
+    choices = [d for d in decisions if d.question.type == "choice" and len(d.probabilities) > 1]
     answers: Mapping[str, Any] = {}
     if choices:
         backwards = {choice.key: choice.question.reversed().given for choice in choices}

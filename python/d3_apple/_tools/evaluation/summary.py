@@ -16,7 +16,7 @@ from .decisions import Decision, Outcome
 
 BINS = 10
 _INNER_EDGES = [number / BINS for number in range(1, BINS)]
-_LEAST_CHANCE = 1e-12
+_LEAST_PROBABILITY = 1e-12
 _Z = NormalDist().inv_cdf(0.975)
 
 _MOST_MISTAKES = 20
@@ -60,7 +60,7 @@ def figures(answered: Sequence[Decision], refused: int = 0, unreadable: int = 0)
     right = sum(decision.is_right for decision in answered)
     bins = _reliability(answered)
     gaps = sum(bin_.count * abs(bin_.confidence - bin_.accuracy) for bin_ in bins)
-    soft = [(d.chances, d.label.spread) for d in answered if d.label.spread]
+    soft = [(d.probabilities, d.label.spread) for d in answered if d.label.spread]
     flips = [decision.flipped for decision in answered if decision.flipped is not None]
     return Figures(
         accuracy=right / total if total else None,
@@ -71,10 +71,10 @@ def figures(answered: Sequence[Decision], refused: int = 0, unreadable: int = 0)
         wrong=len(answered) - right,
         refused=refused,
         unreadable=unreadable,
-        brier=_mean(_squared_error(d.chances, _certainty(d)) for d in answered),
+        brier=_mean(_squared_error(d.probabilities, _certainty(d)) for d in answered),
         calibration_error=gaps / len(answered) if answered else None,
-        soft_brier=_mean(_squared_error(chances, spread) for chances, spread in soft),
-        kl=_mean(_divergence(chances, spread) for chances, spread in soft),
+        soft_brier=_mean(_squared_error(probabilities, spread) for probabilities, spread in soft),
+        kl=_mean(_divergence(probabilities, spread) for probabilities, spread in soft),
         flip_rate=_mean(flips),
         flips=sum(flips),
         reversed=len(flips),
@@ -93,13 +93,13 @@ def confusion(answered: Iterable[Decision]) -> dict[str, dict[str, int]]:
 def _reliability(answered: Iterable[Decision]) -> list[Bin]:
     members = defaultdict(list)
     for decision in answered:
-        members[bisect_left(_INNER_EDGES, max(decision.chances))].append(decision)
+        members[bisect_left(_INNER_EDGES, max(decision.probabilities))].append(decision)
     return [
         Bin(
             low=number / BINS,
             high=(number + 1) / BINS,
             count=len(decisions),
-            confidence=fmean(max(decision.chances) for decision in decisions),
+            confidence=fmean(max(decision.probabilities) for decision in decisions),
             accuracy=fmean(decision.is_right for decision in decisions),
         )
         for number, decisions in sorted(members.items())
@@ -107,16 +107,20 @@ def _reliability(answered: Iterable[Decision]) -> list[Bin]:
 
 
 def _certainty(decision: Decision) -> list[float]:
-    return [float(place == decision.label.option) for place in range(len(decision.chances))]
+    return [float(place == decision.label.option) for place in range(len(decision.probabilities))]
 
 
-def _squared_error(chances: Sequence[float], truth: Sequence[float]) -> float:
-    return math.dist(chances, truth) ** 2
+def _squared_error(probabilities: Sequence[float], truth: Sequence[float]) -> float:
+    return math.dist(probabilities, truth) ** 2
 
 
-def _divergence(chances: Sequence[float], truth: Sequence[float]) -> float:
-    pairs = zip(chances, truth, strict=True)
-    return sum(true * math.log(true / max(chance, _LEAST_CHANCE)) for chance, true in pairs if true)
+def _divergence(probabilities: Sequence[float], truth: Sequence[float]) -> float:
+    pairs = zip(probabilities, truth, strict=True)
+    return sum(
+        true * math.log(true / max(probability, _LEAST_PROBABILITY))
+        for probability, true in pairs
+        if true
+    )
 
 
 def _wilson_interval(right: int, total: int) -> tuple[float, float]:
@@ -210,7 +214,7 @@ def summarise_cases(outcomes: Sequence[Outcome]) -> CaseSummary:
         tags={tag: group.figures() for tag, group in sorted(tags.items())},
         latency_ms=_latency([o.seconds for o in outcomes if o.seconds is not None]),
         unlabelled=sum(outcome.case.unlabelled for outcome in outcomes),
-        worst=heapq.nsmallest(_MOST_MISTAKES, wrong, key=lambda d: d.chances[d.label.option]),
+        worst=heapq.nsmallest(_MOST_MISTAKES, wrong, key=lambda d: d.probabilities[d.label.option]),
         problems=[problem for outcome in outcomes for problem in outcome.problems],
     )
 
@@ -239,7 +243,7 @@ def _mistake(decision: Decision) -> dict[str, Any]:
         "id": decision.case.origin.id,
         "question": decision.key,
         "label": decision.expected,
-        "label_probability": decision.chances[decision.label.option],
+        "label_probability": decision.probabilities[decision.label.option],
         "answer": decision.answer,
-        "answer_probability": max(decision.chances),
+        "answer_probability": max(decision.probabilities),
     }

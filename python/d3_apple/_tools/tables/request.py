@@ -54,7 +54,7 @@ class Request:
     def check_media(self, options: MediaOptions) -> None:
         """Read the files' headers. This stops at a web address, so as not to fetch it twice."""
         images, videos = (
-            list(itertools.takewhile(lambda medium: not _URL.match(medium), media))
+            list(itertools.takewhile(lambda item: not _URL.match(item), media))
             for media in (self.images, self.videos)
         )
         with plan_media(images, videos, options):
@@ -129,12 +129,12 @@ def _check_spelling(key: str, question: Mapping[str, Any]) -> None:
 def _media(fields: Mapping[str, Any], name: str, folder: Path) -> list[str]:
     given = fields.get(name)
     media = [] if given is None else given if isinstance(given, list) else [given]
-    for index, medium in enumerate(media):
-        if not isinstance(medium, str) or not medium:
+    for index, item in enumerate(media):
+        if not isinstance(item, str) or not item:
             raise RequestError(f"{name}[{index}] must be a path or a URL")
     return [
-        medium
-        if _URL.match(medium) or _DATA_URL.match(medium)
-        else str(folder / os.path.expanduser(medium))  # noqa: PTH111 (Path's raises for "~name")
-        for medium in media
+        item
+        if _URL.match(item) or _DATA_URL.match(item)
+        else str(folder / os.path.expanduser(item))  # noqa: PTH111 (Path's raises for "~name")
+        for item in media
     ]

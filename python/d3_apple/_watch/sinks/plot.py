@@ -1,4 +1,4 @@
-"""A picture of a recording's probabilities and events, with a strip for each rule."""
+"""An image of a recording's probabilities and events, with a strip for each rule."""
 
 import warnings
 from collections.abc import Mapping
@@ -48,19 +48,19 @@ class Plot:
         self._path = writable_folder(path.parent) / path.name
         self._title, self._rules = title, rules
         self._times: list[float] = []
-        self._chances: dict[str, list[float]] = {name: [] for name in rules}
+        self._probabilities: dict[str, list[float]] = {name: [] for name in rules}
         self._changes: dict[str, list[int]] = {name: [] for name in rules}  # Indices of looks.
 
     def send(self, event: Event) -> None:
         if event["event"] == "look":
-            for name, chance in event["probabilities"].items():
-                self._chances[name].append(chance)
+            for name, probability in event["probabilities"].items():
+                self._probabilities[name].append(probability)
             self._times.append(event["time"])
         elif event["event"] == "start" or event["event"] == "end":
             self._changes[event["rule"]].append(len(self._times) - 1)
 
     def save(self) -> None:
-        """Write the picture, unless there has been no look to draw."""
+        """Write the image, unless there has been no look to draw."""
         if self._times:
             with rc_context(_STYLE), warnings.catch_warnings(), replacing(self._path) as draft:
                 warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -79,7 +79,7 @@ class Plot:
         return figure
 
     def _draw(self, strip: "Axes", name: str) -> None:
-        times, chances = self._times, self._chances[name][: len(self._times)]
+        times, probabilities = self._times, self._probabilities[name][: len(self._times)]
         starts, ends = self._changes[name][::2], self._changes[name][1::2]
         for start, end in zip(starts, [*ends, -1], strict=False):
             strip.axvspan(times[start], times[end], color=_ACTIVE, alpha=0.2, linewidth=0)
@@ -88,9 +88,9 @@ class Plot:
             strip.axhline(level, color=_FAINT, linewidth=0.6, linestyle=(0, (4, 4)))
             place = strip.get_yaxis_transform()
             strip.text(1.005, level, f"{label} {level:g}", transform=place, va=side, color=_FAINT)
-        strip.plot(times, chances, color=_LINE, linewidth=1.6)
+        strip.plot(times, probabilities, color=_LINE, linewidth=1.6)
         for label, looks, face in ("start", starts, _ACTIVE), ("end", ends, "white"):
-            points = [times[look] for look in looks], [chances[look] for look in looks]
+            points = [times[look] for look in looks], [probabilities[look] for look in looks]
             strip.plot(*points, "o", label=label, mfc=face, mec=_INK, markersize=6, clip_on=False)
         strip.set(ylim=(-0.06, 1.06), yticks=(0, 1))
         heading = shorten(f"{name}:  {describe(self._rules[name])}", 110, placeholder=" ...")

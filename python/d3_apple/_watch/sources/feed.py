@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from ..._core.types import Pixels
 from ..sampler import Sampler
-from ..window import Span
+from ..window import FrameWindow
 
 _MOST_STATUSES = 100
 
@@ -31,7 +31,7 @@ class Feed:
         self._sampler, self._timeout, self._clock = sampler, timeout, clock
         self._changed = threading.Condition()
         self._statuses: deque[Status] = deque(maxlen=_MOST_STATUSES)
-        self._newest: Span[Pixels] | None = None
+        self._newest: FrameWindow[Pixels] | None = None
         self._skipped = 0
         self._heard = clock()
         self._offline = False
@@ -74,7 +74,7 @@ class Feed:
             self._ended, self._error = True, error
             self._changed.notify()
 
-    def take(self) -> Status | Span[Pixels] | None:
+    def take(self) -> Status | FrameWindow[Pixels] | None:
         """Wait for news. Silence is timed here, since the source's thread may be stuck reading."""
         with self._changed:
             while True:
@@ -101,7 +101,7 @@ class Feed:
         if now - self._heard >= self._timeout:  # A slow reader can keep this from being noticed.
             self.lose(f"no picture for {self._timeout:g} s", self._heard + self._timeout)
 
-    def _replace_newest(self, span: Span[Pixels] | None) -> None:
+    def _replace_newest(self, span: FrameWindow[Pixels] | None) -> None:
         if self._newest:
             self._skipped += self._newest.skipped + 1
         self._newest = span

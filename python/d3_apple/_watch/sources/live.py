@@ -27,7 +27,7 @@ def pauses() -> Iterator[float]:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-class Drain:
+class FrameReader:
     """Ends the feed, without an error, only if the source proves to be a recording."""
 
     def __init__(self, source: Camera | Stream, feed: Feed, timeout: float) -> None:

@@ -13,15 +13,15 @@ from ..._media.capture import Reader, converts_hdr, open_frames, open_packets
 from ..._media.containers import Mirror, plain_path, read_track
 from ..sampler import Sampler
 from ..trigger import TOLERANCE
-from ..window import Span
+from ..window import FrameWindow
 from .address import File, Stream
 from .devices import connect
 
-_Spans = Generator[Span[Pixels], None, None]
+_Windows = Generator[FrameWindow[Pixels], None, None]
 _NOTABLE_LOSS_SECONDS = 0.5
 
 
-def recorded_spans(source: File | Stream, sampler: Sampler, timeout: float) -> _Spans:
+def recorded_spans(source: File | Stream, sampler: Sampler, timeout: float) -> _Windows:
     """Every window of the recording. The next is decoded while the caller looks at this one."""
     if isinstance(source, File):
         spans = _file_spans(source, sampler)
@@ -34,7 +34,7 @@ def recorded_spans(source: File | Stream, sampler: Sampler, timeout: float) -> _
             yield span
 
 
-def _file_spans(file: File, sampler: Sampler) -> _Spans:
+def _file_spans(file: File, sampler: Sampler) -> _Windows:
     with plain_path(file.path) as path:
         track = read_track(path)
         with open_packets(path) as packets:
@@ -49,7 +49,7 @@ def _file_spans(file: File, sampler: Sampler) -> _Spans:
         _warn(file, f"the file is damaged or cut short; only {seconds:.1f} s of it were read")
 
 
-def _served_spans(stream: Stream, sampler: Sampler, timeout: float) -> _Spans:
+def _served_spans(stream: Stream, sampler: Sampler, timeout: float) -> _Windows:
     with connect(stream, timeout) as video:
         if video is None:
             raise MediaError("the server stopped answering; fetch the file and give its path")
@@ -61,7 +61,7 @@ def _served_spans(stream: Stream, sampler: Sampler, timeout: float) -> _Spans:
 
 def _spans(
     video: Reader, sampler: Sampler, forecast: Sequence[float] = (), mirror: Mirror | None = None
-) -> Generator[Span[Pixels], None, float]:
+) -> Generator[FrameWindow[Pixels], None, float]:
     """Yields the windows, and returns how many seconds were read."""
     rate, slot, until = sampler.window.rate, 0, 0.0
     for until in _shown_until(video, forecast):

@@ -1,4 +1,4 @@
-"""What the page shows of the rows themselves: a little of their text, pictures and history."""
+"""What the page shows of the rows themselves: a little of their text, images and history."""
 
 import base64
 import io
@@ -26,9 +26,9 @@ def excerpt(value: object) -> str:
 
 
 def thumbnails(request: Request, media: MediaOptions) -> list[str]:
-    """Data URLs of the first pictures, or of frames across a video. Nothing is fetched again."""
+    """Data URLs of the first images, or of frames across a video. Nothing is fetched again."""
     images, videos = (
-        [medium for medium in given if not medium.lower().startswith(("http://", "https://"))]
+        [item for item in given if not item.lower().startswith(("http://", "https://"))]
         for given in (request.images, request.videos)
     )
     images, videos = (images[:_MOST_THUMBNAILS], []) if images else ([], videos[:1])
@@ -49,8 +49,10 @@ def thumbnails(request: Request, media: MediaOptions) -> list[str]:
 def trace(looks: Sequence[tuple[float, float]], seconds: float) -> str:
     """A polyline in a box 1000 by 100. Hours of looks thin to each column's highest and lowest."""
     columns: dict[int, list[float]] = {}
-    for time, chance in looks:
-        columns.setdefault(round(_PLOT_COLUMNS * time / seconds), []).append(100 * (1 - chance))
+    for time, probability in looks:
+        columns.setdefault(round(_PLOT_COLUMNS * time / seconds), []).append(
+            100 * (1 - probability)
+        )
     return " ".join(
         f"{column},{height:.1f}"
         for column, heights in columns.items()

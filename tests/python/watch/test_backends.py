@@ -10,14 +10,14 @@ from support.serving import serving
 from support.watching import RULES
 
 
-def chances(model, clip):
+def probabilities(model, clip):
     events = d3_apple.watch(model, clip, RULES, step=3, looks=True)
     return [event["probabilities"]["red"] for event in events if event["event"] == "look"]
 
 
 @pytest.fixture(scope="module")
 def expected(tiny_model, red_clip):
-    found = chances(tiny_model, red_clip)
+    found = probabilities(tiny_model, red_clip)
     assert max(found) - min(found) > 1e-3
     return pytest.approx(found, abs=1e-4)
 
@@ -30,11 +30,11 @@ def on_core_ml(tiny, coreml_bundle):
 
 def test_mlx_vlm(tiny, red_clip, expected):
     with d3_apple.load(tiny(), "mlx-vlm", dtype="float32") as model:
-        assert chances(model, red_clip) == expected
+        assert probabilities(model, red_clip) == expected
 
 
 def test_core_ml(on_core_ml, red_clip, expected):
-    assert chances(on_core_ml, red_clip) == expected
+    assert probabilities(on_core_ml, red_clip) == expected
 
 
 def test_frames_over_the_largest_vision_bucket_are_resized_once(on_core_ml):
@@ -48,7 +48,7 @@ def test_frames_over_the_largest_vision_bucket_are_resized_once(on_core_ml):
 
 def test_a_model_on_a_server(tiny_model, red_clip, expected):
     with serving(tiny_model) as url, d3_apple.load(url) as model:
-        assert chances(model, red_clip) == expected
+        assert probabilities(model, red_clip) == expected
 
 
 def test_max_pixels_is_the_watchs_own_so_a_server_may_have_it(d3, tiny_model, red_clip, tmp_path):

@@ -17,10 +17,10 @@ from support.media import (
     encoded,
     noise,
     quarters,
-    read_picture,
+    read_image,
 )
 
-# How a camera stores the upright picture under each orientation tag.
+# How a camera stores the upright image under each orientation tag.
 STORED = {
     1: lambda pixels: pixels,
     2: np.fliplr,
@@ -59,8 +59,8 @@ def display_p3_profile():
 
 def heic(colour, **settings):
     file = io.BytesIO()
-    picture = pytest.importorskip("pillow_heif").from_pillow(Image.new("RGB", (64, 64), colour))
-    picture.save(file, quality=95, **settings)
+    image = pytest.importorskip("pillow_heif").from_pillow(Image.new("RGB", (64, 64), colour))
+    image.save(file, quality=95, **settings)
     return file.getvalue()
 
 
@@ -69,39 +69,39 @@ def test_every_orientation_is_upright_by_every_route(orientation, tmp_path):
     data = tagged(orientation)
     path = tmp_path / "misnamed.png"
     path.write_bytes(data)
-    expected = read_picture(data)
+    expected = read_image(data)
     assert is_upright(expected)
     url = "data:image/png;base64," + base64.b64encode(data).decode()
     for route in (path, str(path), bytearray(data), url, Image.open(io.BytesIO(data))):
-        assert np.array_equal(read_picture(route), expected)
+        assert np.array_equal(read_image(route), expected)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF", "AVIF"])
 def test_other_formats_are_turned_once(kind):
-    assert is_upright(read_picture(tagged(6, kind)), levels=5)
+    assert is_upright(read_image(tagged(6, kind)), levels=5)
 
 
 @pytest.mark.parametrize("kind", ["GIF", "BMP", "JPEG2000", "PPM"])
 def test_other_formats_are_read(kind):
-    assert is_upright(read_picture(encoded(quarters(), kind)), levels=0)
+    assert is_upright(read_image(encoded(quarters(), kind)), levels=0)
 
 
 @pytest.mark.parametrize("mode", ["CMYK", "P", "YCbCr", "RGBA", "RGBX"])
 def test_colour_modes(mode):
     image = quarters().quantize() if mode == "P" else quarters().convert(mode)
-    assert is_upright(read_picture(image))
-    assert is_upright(read_picture(encoded(image, "JPEG" if mode == "CMYK" else "TIFF")))
+    assert is_upright(read_image(image))
+    assert is_upright(read_image(encoded(image, "JPEG" if mode == "CMYK" else "TIFF")))
 
 
 @pytest.mark.parametrize(("mode", "value", "level"), [("L", 90, 90), ("1", 1, 255), ("F", 0.2, 51)])
 def test_grey_modes(mode, value, level):
-    assert (read_picture(encoded(Image.new(mode, (8, 8), value), "TIFF")) == level).all()
+    assert (read_image(encoded(Image.new(mode, (8, 8), value), "TIFF")) == level).all()
 
 
 @pytest.mark.parametrize("kind", ["MPO", "GIF", "TIFF", "PNG"])
-def test_the_first_of_several_pictures_is_read(kind):
+def test_the_first_of_several_images_is_read(kind):
     data = encoded(quarters(), kind, save_all=True, append_images=[quarters().rotate(180)])
-    assert is_upright(read_picture(data))
+    assert is_upright(read_image(data))
 
 
 def test_transparency_lies_on_white():
@@ -110,74 +110,74 @@ def test_transparency_lies_on_white():
         palette.putpalette([0] * 6)
         routes = [image.convert("LA"), np.asarray(image), encoded(palette, transparency=0)]
     for route in (MEDIA / "al.png", *routes):
-        pixels = read_picture(route)
+        pixels = read_image(route)
         assert (pixels[0, 0] == 255).all() and (pixels[128, 128] == 0).all()
-    assert tuple(read_picture(Image.new("RGBA", (8, 8), (255, 0, 0, 128)))[0, 0]) == (255, 127, 127)
+    assert tuple(read_image(Image.new("RGBA", (8, 8), (255, 0, 0, 128)))[0, 0]) == (255, 127, 127)
 
 
 def test_sixteen_bit_grey_stays_a_ramp():
     ramp = np.tile(np.arange(256, dtype=np.uint16) * 257, (256, 1))
     image = Image.fromarray(ramp)
     for route in (ramp, ramp.astype(">u2"), encoded(image), encoded(image, "PPM")):
-        assert np.array_equal(read_picture(route)[0, :, 1], np.arange(256))
-    assert abs(read_picture(MEDIA / "g16.png").mean() - 127.5) < 1
+        assert np.array_equal(read_image(route)[0, :, 1], np.arange(256))
+    assert abs(read_image(MEDIA / "g16.png").mean() - 127.5) < 1
 
 
 def test_display_p3_becomes_srgb():
     data = encoded(Image.new("RGB", (8, 8), P3_RED), icc_profile=display_p3_profile())
     for route in (data, Image.open(io.BytesIO(data))):
-        assert distance(read_picture(route)[0, 0], QUARTERS[0]) <= 2
+        assert distance(read_image(route)[0, 0], QUARTERS[0]) <= 2
 
 
 def test_display_p3_in_heic_becomes_srgb():
     for settings in ({"icc_profile": display_p3_profile()}, {"color_primaries": 12}):
-        assert distance(read_picture(heic(P3_RED, **settings))[0, 0], QUARTERS[0]) <= 3
+        assert distance(read_image(heic(P3_RED, **settings))[0, 0], QUARTERS[0]) <= 3
 
 
-def test_an_hdr_picture_warns():
+def test_an_hdr_image_warns():
     with pytest.warns(D3Warning, match="HDR"):
-        read_picture(heic(P3_RED, color_primaries=9, transfer_characteristics=18))
+        read_image(heic(P3_RED, color_primaries=9, transfer_characteristics=18))
 
 
-def test_damaged_metadata_does_not_lose_the_picture():
+def test_damaged_metadata_does_not_lose_the_image():
     data = encoded(quarters(), icc_profile=b"not a profile", exif=b"Exif\0\0nonsense")
-    assert is_upright(read_picture(data), levels=0)
+    assert is_upright(read_image(data), levels=0)
 
 
 def test_heic_is_turned_once():
     pytest.importorskip("pillow_heif")
-    expected = np.rot90(read_picture(quarters()), -1)
+    expected = np.rot90(read_image(quarters()), -1)
     for name in ("e6.heic", "e6.jpg"):
-        pixels = read_picture((MEDIA / name).read_bytes())
+        pixels = read_image((MEDIA / name).read_bytes())
         assert pixels.shape == expected.shape and distance(corners(pixels), corners(expected)) <= 3
 
 
 def test_heic_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(MediaError, match=r"images\[0\] \(e6.heic\): .*d3-apple\[heic\]"):
-        read_picture(MEDIA / "e6.heic")
+        read_image(MEDIA / "e6.heic")
 
 
 def test_a_48_megapixel_photo():
     photo = encoded(quarters().resize((8064, 6048), Image.Resampling.NEAREST), "JPEG")
-    pixels = read_picture(photo)
+    pixels = read_image(photo)
     assert pixels.shape == (1088, 1472, 3) and distance(corners(pixels), QUARTERS) <= 3
 
 
 def test_like_upstream_reads_the_stored_values():
-    assert read_picture(tagged(6), like_upstream=True).shape == (352, 224, 3)
-    assert (read_picture(MEDIA / "al.png", like_upstream=True) == 0).all()
-    assert read_picture(MEDIA / "g16.png", like_upstream=True).mean() > 250
+    assert read_image(tagged(6), like_upstream=True).shape == (352, 224, 3)
+    assert (read_image(MEDIA / "al.png", like_upstream=True) == 0).all()
+    assert read_image(MEDIA / "g16.png", like_upstream=True).mean() > 250
     wide = encoded(Image.new("RGB", (8, 8), P3_RED), icc_profile=display_p3_profile())
-    assert tuple(read_picture(wide, like_upstream=True)[0, 0]) == P3_RED
+    assert tuple(read_image(wide, like_upstream=True)[0, 0]) == P3_RED
 
 
-def test_ordinary_pictures_are_the_same_like_upstream():
+def test_ordinary_images_are_the_same_like_upstream():
     image = Image.fromarray(noise(90, 120, 3))
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     opaque, grey = image.convert("RGBA"), image.convert("L")
     for value in (image, opaque, grey, encoded(image, "JPEG", icc_profile=srgb), noise(9, 9, 3)):
-        assert np.array_equal(read_picture(value), read_picture(value, like_upstream=True))
+        assert np.array_equal(read_image(value), read_image(value, like_upstream=True))
 
 
 @pytest.mark.parametrize(
@@ -194,14 +194,14 @@ def test_ordinary_pictures_are_the_same_like_upstream():
 )
 def test_arrays_with_a_plain_meaning_are_converted(convert):
     pixels = noise(256, 256, 3)
-    assert np.array_equal(read_picture(convert(pixels)), pixels)
+    assert np.array_equal(read_image(convert(pixels)), pixels)
 
 
 def test_grey_arrays_are_converted():
     grey = noise(256, 256)
     for array in (grey, grey[:, :, None], grey[None]):
-        assert np.array_equal(read_picture(array), np.dstack([grey] * 3))
-    assert np.array_equal(read_picture(grey > 99)[:, :, 0], 255 * (grey > 99))
+        assert np.array_equal(read_image(array), np.dstack([grey] * 3))
+    assert np.array_equal(read_image(grey > 99)[:, :, 0], 255 * (grey > 99))
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,7 @@ def test_grey_arrays_are_converted():
         (np.full((8, 8), 1000), "scale is unclear"),
         (np.full((8, 8), np.nan), "NaN"),
         (np.zeros((8, 8, 2), np.uint8), r"shape \(8, 8, 2\)"),
-        (np.zeros((2, 8, 8, 3), np.uint8), "not one picture"),
+        (np.zeros((2, 8, 8, 3), np.uint8), "not one image"),
         (np.zeros((0, 8, 3), np.uint8), "no pixels"),
         (np.zeros((8, 8), complex), "complex128"),
         (None, "not NoneType"),
@@ -224,15 +224,15 @@ def test_grey_arrays_are_converted():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_no_picture_is_refused_with_the_reason(value, reason):
+def test_what_is_no_image_is_refused_with_the_reason(value, reason):
     with pytest.raises(MediaError, match=reason):
-        read_picture(value)
+        read_image(value)
 
 
-def test_the_callers_picture_is_neither_changed_nor_kept():
+def test_the_callers_image_is_neither_changed_nor_kept():
     array = noise(256, 256, 3)
     image = Image.fromarray(array)
-    kept = [read_picture(array), read_picture(image), to_rgb(array), to_rgb(image)]
+    kept = [read_image(array), read_image(image), to_rgb(array), to_rgb(image)]
     assert np.array_equal(image, array)
     array[:] = 0
     image.paste("black", (0, 0, 256, 256))
@@ -241,12 +241,12 @@ def test_the_callers_picture_is_neither_changed_nor_kept():
 
 def test_a_path_taken_from_a_numpy_array_is_a_path():
     [path] = np.array([str(MEDIA / "q.png")])
-    assert np.array_equal(read_picture(path), read_picture(MEDIA / "q.png"))
+    assert np.array_equal(read_image(path), read_image(MEDIA / "q.png"))
 
 
 def test_an_image_whose_file_was_closed_says_so():
     with Image.open(MEDIA / "q.png") as unread, Image.open(MEDIA / "q.png") as loaded:
         loaded.load()
     with pytest.raises(MediaError, match="closed before its pixels were read"):
-        read_picture(unread)
-    assert np.array_equal(read_picture(loaded), read_picture(MEDIA / "q.png"))
+        read_image(unread)
+    assert np.array_equal(read_image(loaded), read_image(MEDIA / "q.png"))
