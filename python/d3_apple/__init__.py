@@ -54,8 +54,7 @@ _EXPORTS = {
     "_media": ("Video",),
     "_port": ("D3CoreMLImage", "D3CoreMLText", "D3CoreMLVideo", "D3MLXVideo"),
     "_watch.events": ("Event",),
-    "_watch.rule_files": ("read_rules",),
-    "_watch.rules": ("Rule",),
+    "_watch.rules": ("Rule", "read_rules"),
     "_watch.watching": ("Watcher", "watch"),
     "_core.types": (
         *("ChoiceQuestion", "NoulQuestion", "ScoreQuestion", "Response"),

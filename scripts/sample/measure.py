@@ -37,7 +37,9 @@ class Case:
     video: Any = None
 
 
-def right_chances(model: d3_apple.Model, case: Case, reverse: bool = False) -> dict[str, float]:
+def right_probabilities(
+    model: d3_apple.Model, case: Case, reverse: bool = False
+) -> dict[str, float]:
     """The probability that the model gives to the right answer of each labelled question."""
     questions = {
         key: _reversed(QUESTIONS[key]) if reverse else QUESTIONS[key] for key in case.labels
@@ -163,11 +165,12 @@ def main() -> int:
     for name, draw in SUITES.items():
         # Training draws from seeds of 2**48 and up.
         found = [
-            right_chances(model, draw(seed), seed % 3 == 0) for seed in range(arguments.examples)
+            right_probabilities(model, draw(seed), seed % 3 == 0)
+            for seed in range(arguments.examples)
         ]
         for key in found[0]:
-            chances = np.array([row[key] for row in found])
-            right, confident = np.mean(chances > 0.5), np.mean(chances >= CONFIDENT)
+            probabilities = np.array([row[key] for row in found])
+            right, confident = np.mean(probabilities > 0.5), np.mean(probabilities >= CONFIDENT)
             print(f"{name:34} {key:8} right {right:6.1%}  confident {confident:6.1%}", flush=True)
             worst = min(worst, float(confident))
     return int(worst < REQUIRED)

@@ -59,8 +59,8 @@ def train_tower(network: Network, rng: random.Random, steps: int) -> Tensor:
         drawn = [images.close_up(rng, (height, width)) for _ in range(count)]
         features = network.see([pair for pair, _ in drawn])
         allowed = torch.from_numpy(np.stack([marks for _, marks in drawn]))
-        log_chances = F.linear(features, probe).log_softmax(-1)
-        missed = -log_chances.masked_fill(~allowed, -torch.inf).logsumexp(-1).mean()
+        log_probabilities = F.linear(features, probe).log_softmax(-1)
+        missed = -log_probabilities.masked_fill(~allowed, -torch.inf).logsumexp(-1).mean()
         # The penalty shrinks whatever else the features hold, such as the background's colour.
         return missed + 0.01 * features.square().mean()
 

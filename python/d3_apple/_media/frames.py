@@ -10,8 +10,8 @@ from PIL import Image
 
 from .._core.errors import MediaError, naming
 from .images import Still
-from .inputs import MediaOptions, Video
-from .pixels import as_array, is_array, resize_image, white_level
+from .inputs import MediaOptions, Video, is_array
+from .pixels import as_array, resize_image, white_level
 from .sampling import choose_own, pair_up
 from .sources import BYTES, is_encoded
 from .visuals import Visual, count_tokens, frame_size

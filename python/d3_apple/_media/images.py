@@ -12,8 +12,8 @@ from PIL import Image, ImageFile
 
 from .._core.errors import D3Error, D3Warning, MediaError
 from .._core.limits import Limits, over_limit
-from .inputs import MediaOptions
-from .pixels import as_array, channels_last, is_array, resize_image, rgb_image, to_bytes, to_rgb
+from .inputs import MediaOptions, is_array
+from .pixels import as_array, channels_last, resize_image, rgb_image, to_bytes, to_rgb
 from .sources import Source, is_encoded, open_source, resolve
 from .visuals import FramePair, Visual, count_tokens, image_size
 

@@ -77,3 +77,9 @@ class MediaOptions:
         if height * width > self.limits.picture_pixels:
             found = f"{width} x {height} is {height * width:,} pixels"
             raise over_limit(self.limits, "picture_pixels", found)
+
+
+def is_array(value: object) -> bool:
+    """NumPy's strings have a shape too, but they are paths and files like any others."""
+    shaped = hasattr(value, "shape") and hasattr(value, "dtype")
+    return shaped and not isinstance(value, str | bytes)

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageCms
 from .._core.cores import spread
 from .._core.errors import D3Warning, MediaError
 from .._core.types import Pixels
+from .inputs import is_array
 
 _BAND_PIXELS = 2**17
 _MOST_BANDS = 16
@@ -127,12 +128,6 @@ def _on_white(image: Image.Image) -> Image.Image:
     page = Image.new("RGB", image.size, "white")
     page.paste(layer, mask=layer)
     return page
-
-
-def is_array(value: object) -> bool:
-    """NumPy's strings have a shape too, but they are paths and files like any others."""
-    shaped = hasattr(value, "shape") and hasattr(value, "dtype")
-    return shaped and not isinstance(value, str | bytes)
 
 
 def as_array(value: object) -> NDArray[Any]:

@@ -6,8 +6,7 @@ from typing import Any, Protocol, Self
 
 from .._core.errors import MediaError, RequestError, naming
 from .._core.limits import over_limit
-from .inputs import MediaOptions, Video
-from .pixels import is_array
+from .inputs import MediaOptions, Video, is_array
 from .sources import is_encoded, resolve, short_name
 from .visuals import Visual
 

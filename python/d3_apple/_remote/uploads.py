@@ -21,7 +21,8 @@ from .._core.types import Pixels
 from .._media import MediaOptions, Video
 from .._media.frames import OwnFrames
 from .._media.images import Still
-from .._media.pixels import is_array, resize_image
+from .._media.inputs import is_array
+from .._media.pixels import resize_image
 from .._media.sampling import SAMPLE_RATE
 from .._media.sources import Source, is_encoded, open_source, resolve, short_name
 from .._media.visuals import Visual, image_size

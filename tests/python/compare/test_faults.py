@@ -60,7 +60,7 @@ def test_swapped_colours_change_decisions_about_media_alone(d3, tmp_path):
     for start in (
         "red ball, colour: red -> blue (margin 0.9",
         "arriving blue ball, colour: blue -> red (margin 0.9",
-        "images: layer 0 is the first to diverge",
+        "pictures: layer 0 is the first to diverge",
         "video: layer 0 is the first to diverge",
         "The targets differ: a probability differs by 0.9",
     ):
@@ -88,5 +88,5 @@ def test_fewer_pixels_show_in_the_prompts(d3, tiny, requests):
     done = d3("compare", exact(tiny()), f"{exact(tiny())},max-pixels=16384", *requests)
     assert done.status == 1
     assert "float32, at most 16,384 pixels" in done.out
-    assert "images: the two targets' states have different shapes" in done.out
+    assert "pictures: the two targets' states have different shapes" in done.out
     assert "Prompts that differ:\n  line 2, late: " in done.out

@@ -9,7 +9,7 @@ from d3_apple._checkpoints.config import read_config
 from d3_apple._sample import MEDIA_QUESTIONS, scenes
 
 
-def test_the_training_network_computes_what_the_back_end_does(script, sample_model):
+def test_the_training_network_computes_what_the_backend_does(script, sample_model):
     module, config = script("network"), read_config(SAMPLE_FOLDER / "config.json")
     network = module.Network(config)
     stored = load_file(SAMPLE_FOLDER / "model.safetensors")
@@ -17,12 +17,12 @@ def test_the_training_network_computes_what_the_back_end_does(script, sample_mod
     request = ("A state.", MEDIA_QUESTIONS, None, [scenes.clip(0, "green", (64, 96))])
 
     prepared = sample_model.prepare(*request)
-    ids, beginning = torch.tensor([prepared.token_ids("colour")]), prepared.beginning
-    following = text_positions(beginning.positions[-1, 0] + 1, ids.numel() - len(beginning.ids))
-    angles = text_angles(config.text.rope, np.concatenate([beginning.positions, following]))
+    ids, prefix = torch.tensor([prepared.token_ids("colour")]), prepared.prefix
+    following = text_positions(prefix.positions[-1, 0] + 1, ids.numel() - len(prefix.ids))
+    angles = text_angles(config.text.rope, np.concatenate([prefix.positions, following]))
     batch = module.Batch(
         ids=ids,
-        is_media=torch.isin(torch.arange(ids.numel()), torch.tensor(beginning.media_slots))[None],
+        is_media=torch.isin(torch.arange(ids.numel()), torch.tensor(prefix.media_slots))[None],
         features=network.see(list(prepared.visuals[0].pairs)).flatten(0, 1),
         angles=torch.from_numpy(angles)[None],
         log_copies=torch.zeros(ids.shape),

@@ -18,7 +18,7 @@ Ask: TypeAlias = Callable[[str], dict[str, Any]]
 
 _START = (
     "import time; start = time.perf_counter(); import d3_apple; took = time.perf_counter() - start;"
-    "from d3_apple._bench.worker import serve; serve(took)"
+    "from d3_apple._tools.bench.worker import serve; serve(took)"
 )
 # Idle BLAS threads spin for a moment, which would slow whoever runs next.
 _SETTLE_SECONDS = 0.25

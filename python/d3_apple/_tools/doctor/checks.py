@@ -30,7 +30,7 @@ _SLOW_BLAS = "MLX will be many times slower"
 LABELLED = {
     Case("text", sample.DEMO_TEXT, sample.TEXT_QUESTIONS): sample.DEMO_TEXT_LABELS,
     Case(
-        "picture", None, sample.MEDIA_QUESTIONS, images=[str(sample.DEMO_IMAGE)]
+        "image", None, sample.MEDIA_QUESTIONS, images=[str(sample.DEMO_IMAGE)]
     ): sample.DEMO_IMAGE_LABELS,
     Case(
         "video", None, sample.MEDIA_QUESTIONS, videos=[str(sample.DEMO_VIDEO)]
