@@ -141,12 +141,8 @@ def compare(model: Path, folder: Path, pair: FramePair, report: Report) -> None:
         with LocalModel(checkpoint.parts, engine, HostOptions()) as host:
             answer = host.system_one(**REQUEST)["answers"]["team"]
             results.append((np.array([*probabilities_of(answer).values()]), *engine.encode([pair])))
-    (our_probabilities, our_tokens), (probabilities, tokens) = results
-    report(
-        "one prompt against MLX: largest probability gap",
-        max(abs(our_probabilities - probabilities)),
-        0.04,
-    )
+    (ours, our_tokens), (theirs, tokens) = results
+    report("one prompt against MLX: largest probability gap", max(abs(ours - theirs)), 0.04)
     distance = float(np.linalg.norm(our_tokens - tokens) / np.linalg.norm(tokens))
     report("one frame pair against MLX: relative distance", distance, 1e-4)
     report("text graph against its recorded reference", simulated.check("text", 256) or 0, 0.04)

@@ -35,7 +35,7 @@ from d3_apple._sample import MEDIA_QUESTIONS, TEXT_QUESTIONS, scenes, tickets
 
 CLIENTS = (1, 8, 64)
 TURN_REQUESTS = 200  # enough that most of a turn's requests meet a queue of its full length
-MIX = {"one question": 8, "four questions": 4, "json": 2, "40 options": 2, "picture": 3, "video": 1}
+MIX = {"one question": 8, "four questions": 4, "json": 2, "40 options": 2, "image": 3, "video": 1}
 FOUR = {**TEXT_QUESTIONS, "urgent": {"type": "noul", "instructions": "Is this urgent?"}}
 FORTY = {
     "queue": {
@@ -78,7 +78,7 @@ class Loop:
 
 def make_request(kind: str, seed: int) -> dict[str, Any]:
     text, colour = tickets.ticket(seed).text, scenes.COLOURS[seed % 3]
-    if kind == "picture":
+    if kind == "image":
         file = io.BytesIO()
         Image.fromarray(scenes.image(seed, colour, (480, 640))).save(file, "JPEG")
         return {"questions": MEDIA_QUESTIONS, "images": [data_url("image/jpeg", file.getvalue())]}
@@ -183,7 +183,7 @@ def main() -> int:
     with server(arguments.model) as (port, process):
         # The sample model's small features take over 400 images to fill their cache.
         seeds = range(count, count + count // 2)
-        images = [json.dumps(make_request("picture", seed)).encode() for seed in seeds]
+        images = [json.dumps(make_request("image", seed)).encode() for seed in seeds]
         calls = closed_loop(port, images + make_bodies(count, 0), CLIENTS[-1])[0]
         resident = [process.memory_info().rss]
         for clients, size in turns(count):

@@ -109,14 +109,14 @@ def _add_grey_bar(rng: random.Random, pixels: Pixels) -> None:
 def _degraded(rng: random.Random, frames: list[Pixels]) -> list[Pixels]:
     """The frames as they are, or blurred, noisy or compressed."""
     height, width, _ = frames[0].shape
-    strip, fault = np.concatenate(frames), rng.random()
-    if fault < 0.2:
+    strip, roll = np.concatenate(frames), rng.random()
+    if roll < 0.2:
         file = io.BytesIO()
         Image.fromarray(strip).save(file, "JPEG", quality=rng.randint(20, 90))
         strip = np.asarray(Image.open(file))
-    elif fault < 0.3:
+    elif roll < 0.3:
         noise = np.random.default_rng(rng.getrandbits(32)).integers(-12, 13, strip.shape)
         strip = (strip + noise).clip(0, 255).astype(np.uint8)
-    elif fault < 0.4:
+    elif roll < 0.4:
         return [resize(resize(frame, height // 3, width // 3), height, width) for frame in frames]
     return np.split(strip, len(frames))

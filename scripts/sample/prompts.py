@@ -105,22 +105,22 @@ class Examples:
                 options.pop()
             question["criteria"] = dict.fromkeys(options)
         text = self._builder.state(state, _LIMITS.prompt_tokens)
-        ending = self._builder.suffix(parse_question(question, _LIMITS), _LIMITS.prompt_tokens)
-        assert text is not None and ending is not None
-        beginning = self._builder.prefix(text, [seen.visual for seen in media])
+        suffix = self._builder.suffix(parse_question(question, _LIMITS), _LIMITS.prompt_tokens)
+        assert text is not None and suffix is not None
+        prefix = self._builder.prefix(text, [seen.visual for seen in media])
 
-        ids = np.concatenate([beginning.ids, ending])
-        following = text_positions(int(beginning.positions[-1, 0]) + 1, len(ending))
-        positions = np.concatenate([beginning.positions, following])
+        ids = np.concatenate([prefix.ids, suffix])
+        following = text_positions(int(prefix.positions[-1, 0]) + 1, len(suffix))
+        positions = np.concatenate([prefix.positions, following])
         copies, is_media = np.ones(len(ids), np.float32), np.zeros(len(ids), np.bool_)
         features = np.zeros((0, self._text.hidden_size), np.float32)
         if media:
             thinned = _thinned(rng, np.concatenate([seen.striking for seen in media]))
-            copies[beginning.media_slots], is_media[beginning.media_slots] = thinned, True
+            copies[prefix.media_slots], is_media[prefix.media_slots] = thinned, True
             features = np.concatenate([seen.features for seen in media])[thinned > 0]
         codes = np.full(len(ids), -1, np.int32)
         for index, code in enumerate(self._code_ids[: len(options)]):
-            codes[len(beginning.ids) + ending.tolist().index(code) + 2] = index
+            codes[len(prefix.ids) + suffix.tolist().index(code) + 2] = index
         kept = copies > 0
         return Example(
             ids=ids[kept],

@@ -58,7 +58,7 @@ def test_max_pixels_is_the_third_argument(tiny, folders):
     assert clip.pairs[0].grid == (7, 13)
 
 
-def test_a_back_end_of_the_other_family_is_refused(tiny, folders):
+def test_a_backend_of_the_other_family_is_refused(tiny, folders):
     with pytest.raises(d3_apple.BackendError, match="runs on mlx or mlx-vlm, not on 'coreml'"):
         d3_apple.D3MLXVideo(tiny(), folders["mlx"], backend="coreml")
 
@@ -85,7 +85,7 @@ def test_the_folder_above_a_bundle_points_to_it(tiny, folders, monkeypatch):
         d3_apple.load("~")
 
 
-def test_the_back_end_is_closed_when_the_snapshots_code_fails(tiny, folders, tmp_path, monkeypatch):
+def test_the_backend_is_closed_when_the_snapshots_code_fails(tiny, folders, tmp_path, monkeypatch):
     snapshot, closed = with_prompt_code(tiny(), tmp_path / "snapshot"), []
     (snapshot / "d3_runtime.py").write_text("")
     monkeypatch.setattr(MLXBackend, "close", lambda backend: closed.append(backend.name))

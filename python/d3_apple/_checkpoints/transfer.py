@@ -22,7 +22,7 @@ from .._core.errors import CheckpointError
 
 _LIBRARY = "d3-apple"
 _BYTES_BAR = "huggingface_hub.snapshot_download"  # of the three bars that a download makes
-_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def _explain(error: BaseException) -> str:
             case httpx.TransportError():
                 reason = str(cause).rstrip(".") or type(cause).__name__
                 return f"the connection to the Hub failed ({reason}); check it and {again}"
-            case OSError() if cause.errno in _DISK_FAULTS:
+            case OSError() if cause.errno in _DISK_ERRORS:
                 return f"{cause.strerror}; make room in the cache, or set HF_HOME to another folder"
         error, cause = cause, cause.__cause__
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")

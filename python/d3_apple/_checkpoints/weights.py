@@ -92,7 +92,7 @@ class Weights:
 
     def _check(self) -> None:
         present = self._tensors.keys() | self._quantized.keys()
-        faults = {
+        problems = {
             "missing": self.shapes.keys() - present,
             "unexpected": present - self.shapes.keys(),
             "misshapen": {
@@ -102,7 +102,7 @@ class Weights:
                 and name not in self._channels_last
             },
         }
-        if report := [f"{fault} {_some(names)}" for fault, names in faults.items() if names]:
+        if report := [f"{kind} {_some(names)}" for kind, names in problems.items() if names]:
             raise CheckpointError(
                 f"the weights in {self.folder} do not match config.json: {'; '.join(report)}"
             )

@@ -99,14 +99,13 @@ def _questions(
     nouls: list[str], choices: list[tuple[str, str]], scores: list[tuple[str, str]]
 ) -> dict[str, Any]:
     by_type: dict[str, list[dict[str, Any]]] = {
-        "noul": [{"instructions": wording} for wording in nouls],
+        "noul": [{"instructions": text} for text in nouls],
         "choice": [
-            {"instructions": wording, "criteria": dict.fromkeys(_split("--choice", options))}
-            for wording, options in choices
+            {"instructions": text, "criteria": dict.fromkeys(_split("--choice", options))}
+            for text, options in choices
         ],
         "score": [
-            {"instructions": wording, "criteria": _split("--score", levels)}
-            for wording, levels in scores
+            {"instructions": text, "criteria": _split("--score", levels)} for text, levels in scores
         ],
     }
     for kind, questions in by_type.items():

@@ -61,7 +61,7 @@ class Asking:
         return make_request(row.fields, folder, self._limits, added=self._added)
 
     def _answer_one(self, request: Request, results: Results) -> bool:
-        faults = request.faults(self._limits)
+        faults = request.question_errors(self._limits)
         request.check_media(self._media)
         for key, message in faults.items():
             complain(f"question {key!r}: {message}")

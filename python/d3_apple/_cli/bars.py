@@ -29,10 +29,10 @@ def show_answers(console: Console, response: "Response", questions: Mapping[str,
     for number, (key, answer) in enumerate(answers.items()):
         if number:
             console.line()
-        wording = questions[key].get("instructions")
+        instructions = questions[key].get("instructions")
         heading = Text.assemble((f"{printable(key)}: ", "dim"))
-        if wording:
-            heading.append(f"{printable(' '.join(as_text(wording).split()))}  ", "bold")
+        if instructions:
+            heading.append(f"{printable(' '.join(as_text(instructions).split()))}  ", "bold")
         console.print(heading.append(printable(verdict(answer)), "bold cyan"), soft_wrap=True)
         _show_options(console, options[key], label_width)
 

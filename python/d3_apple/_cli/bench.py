@@ -26,6 +26,7 @@ _SWITCHES = {  # what --without calls each optimization
     "kernels": "kernels",
     "pair-cache": "pair_cache",
 }
+_ON_HOST = ("pair-cache",)  # the others are the `mlx` backend's
 _PACKAGES = ("d3-apple", "mlx", "mlx-vlm", "coremltools", "torch", "transformers")
 
 
@@ -71,10 +72,8 @@ def bench(
     from .._tools.machine import describe_machine, installed_versions
 
     chosen = _choose(workloads or ["all"], WORKLOADS, "WORKLOADS")
-    baselines, optimizations = (
-        _choose(against, _BASELINES, "--against"),
-        _optimizations(without, backend),
-    )
+    baselines = _choose(against, _BASELINES, "--against")
+    switches = _choose(without, _SWITCHES if backend in (None, "mlx") else _ON_HOST, "--without")
     if chart and chart.suffix not in (".png", ".svg"):
         raise BadParameter("name a .png or .svg file", param_hint="--chart")
     _require("--chart", ["matplotlib"] if chart else [], "'d3-apple[eval]'")
@@ -96,10 +95,7 @@ def bench(
         )
         variants = [
             first,
-            *(
-                replace(first, label=f"without {name}", without=[_SWITCHES[name]])
-                for name in optimizations
-            ),
+            *(replace(first, label=f"without {s}", without=[_SWITCHES[s]]) for s in switches),
             *(
                 _baseline(name, first, under_test.checkpoint(found))
                 for name in baselines
@@ -129,10 +125,6 @@ def _choose(given: Sequence[str] | None, known: Collection[str], hint: str) -> l
     if unknown := [name for name in names if name not in (*known, "all")]:
         raise BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}, all", param_hint=hint)
     return list(known if "all" in names else dict.fromkeys(names))
-
-
-def _optimizations(given: Sequence[str] | None, backend: str | None) -> list[str]:
-    return _choose(given, _SWITCHES if backend in (None, "mlx") else ["pair-cache"], "--without")
 
 
 def _baseline(name: str, first: "Variant", checkpoint: Path) -> "Variant":

@@ -119,7 +119,7 @@ def _tell_of_comparison(comparison: "Comparison", json: bool) -> None:
     else:
         for line in report(comparison):
             print(printable(line))
-        style = "red" if comparison.faults else "green"
+        style = "red" if comparison.disagreements else "green"
         console().print(printable(verdict(comparison)), style=style, soft_wrap=True)
-    if comparison.faults:
+    if comparison.disagreements:
         raise Exit(1)

@@ -38,9 +38,9 @@ def demo(
             responses[name] = response = request.ask(model)
             mistakes += [f"{name}: {mistake}" for mistake in _mistakes(response["answers"], labels)]
             if not json:
-                subject = request.state or (*request.images, *request.videos)[0]
+                shown = request.state or (*request.images, *request.videos)[0]
                 screen.print(f"\n{name.capitalize()}", style="bold underline", end="  ")
-                screen.print(f"{subject}\n", soft_wrap=True)
+                screen.print(f"{shown}\n", soft_wrap=True)
                 show_answers(screen, response, request.questions)
     if json:
         print_json(responses)

@@ -48,6 +48,6 @@ def naming(name: str) -> Iterator[None]:
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a slip for, if any."""
+    """The known name that `name` is most likely a typo for, if any."""
     matches = difflib.get_close_matches(name.strip().lower(), list(known), n=1, cutoff=0.7)
     return matches[0] if matches else None

@@ -54,7 +54,7 @@ def read_lines(source: str | os.PathLike[str]) -> Iterator[str]:
 
 
 def checked_text(text: str, name: str = "") -> str:
-    """Refuse stray bytes. With the file's `name`, the refusal says which line has them."""
+    """Refuse stray bytes. With the file's `name`, the error says which line has them."""
     if stray := _STRAY_BYTE.search(text):
         line = text.count("\n", 0, stray.start()) + 1
         raise RequestError((f"{name}, line {line}: " if name else "") + f"this {_NOT_UNICODE}")

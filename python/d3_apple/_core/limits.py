@@ -24,7 +24,7 @@ class Limits:
 
 
 def over_limit(limits: Limits, name: str, found: str) -> LimitError:
-    """The refusal for `found`, a clause such as "the request has 600 questions"."""
+    """The error for `found`, a clause such as "the request has 600 questions"."""
     return LimitError(
         f"{found}, over the limit of {getattr(limits, name):,}; "
         f"raise it with --limit {name}=N or Limits({name}=N)",

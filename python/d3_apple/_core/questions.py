@@ -72,8 +72,8 @@ def parse_question(question: object, limits: Limits) -> Question:
     check_value(instructions, "instructions", limits)
     check_value(criteria, "criteria", limits)
     options = {"choice": _choices, "noul": _yes_or_no, "score": _levels}[kind](criteria)
-    wording = as_text(instructions or DEFAULT_INSTRUCTIONS)
-    return Question(kind, wording, tuple(options), tuple(options.values()), question)
+    text = as_text(instructions or DEFAULT_INSTRUCTIONS)
+    return Question(kind, text, tuple(options), tuple(options.values()), question)
 
 
 def _choices(criteria: object) -> dict[str, str]:
@@ -152,9 +152,7 @@ def probabilities_of(answer: Mapping[str, Any]) -> dict[str, float]:
 def _confidence(probabilities: Sequence[float]) -> float:
     if len(probabilities) == 1:
         return 1.0
-    entropy = -sum(
-        probability * math.log(probability) for probability in probabilities if probability > 0
-    )
+    entropy = -sum(p * math.log(p) for p in probabilities if p > 0)
     return min(1.0, max(0.0, 1 - entropy / math.log(len(probabilities))))
 
 

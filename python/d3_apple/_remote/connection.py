@@ -53,7 +53,7 @@ class Connection:
         return time.monotonic() + self._timeout
 
     def call(self, path: str, body: bytes | None, deadline: float) -> Reply:
-        """The last reply, which is a refusal if the server stayed busy."""
+        """The last reply, which is an error if the server stayed busy."""
         for attempt in range(RETRIES + 1):
             try:
                 outcome: Reply | str = self._send(path, body, deadline)

@@ -114,8 +114,8 @@ class RemoteModel(Model):
                 given = body["answers"][key]
                 answers[key] = read_answer(question, given, self._connection, self._served)
             tokens = int(body["usage"]["input_tokens"])
-            cautions = [self._connection.plain(text) for text in body.get("x_warnings", ())]
-        for warning in cautions:
+            warned = [self._connection.plain(text) for text in body.get("x_warnings", ())]
+        for warning in warned:
             warnings.warn(uploads.with_file_name(warning), D3Warning, stacklevel=3)
         return tokens
 

@@ -9,7 +9,7 @@ from .._core.questions import Question, make_answer, probabilities_of
 from .._core.types import Answer, FailedAnswer
 from .connection import Connection, Reply
 
-_QUESTION_FAULTS = ("invalid_question", "max_length_exceeded", "invalid_model_output")
+_QUESTION_ERRORS = ("invalid_question", "max_length_exceeded", "invalid_model_output")
 _VLLM_TOO_LONG = re.compile(r"maximum (context|model) length|max_model_len")
 
 
@@ -42,12 +42,12 @@ def read_answer(question: Question, given: Any, connection: Connection, served: 
 def blamed_questions(
     reply: Reply, asked: dict[str, Question], connection: Connection
 ) -> dict[str, FailedAnswer]:
-    """The questions that a refusal holds at fault, if it is about questions."""
+    """The questions that an error reply blames, if it is about questions."""
     blamed = {}
-    for fault in _faults(reply):
-        match fault:
+    for detail in _details(reply):
+        match detail:
             case {"loc": ["body", "questions", str(key), *_], "msg": str(text)} if key in asked:
-                blamed[key] = _failure(asked[key], fault.get("type"), connection.plain(text))
+                blamed[key] = _failure(asked[key], detail.get("type"), connection.plain(text))
     if not blamed and len(asked) == 1 and is_too_long(reply):
         ((key, question),) = asked.items()
         blamed[key] = _failure(question, "max_length_exceeded", connection.plain(_message(reply)))
@@ -61,7 +61,7 @@ def is_too_long(reply: Reply) -> bool:
 
 def error_for(reply: Reply, connection: Connection) -> D3Error:
     message, status, url = connection.plain(_message(reply)), reply.status, connection.url
-    match _faults(reply):
+    match _details(reply):
         case [{"type": "invalid_media"}]:
             return MediaError(message)
         case [{"type": "limit_exceeded", "ctx": {"limit": str(limit)}}]:
@@ -80,11 +80,11 @@ def error_for(reply: Reply, connection: Connection) -> D3Error:
 
 
 def _failure(question: Question, kind: Any, message: str) -> FailedAnswer:
-    error = kind if kind in _QUESTION_FAULTS else "invalid_question"
+    error = kind if kind in _QUESTION_ERRORS else "invalid_question"
     return cast(FailedAnswer, {"type": question.type, "error": error, "message": message})
 
 
-def _faults(reply: Reply) -> list[Any]:
+def _details(reply: Reply) -> list[Any]:
     detail = reply.body.get("detail") if isinstance(reply.body, dict) else None
     return detail if isinstance(detail, list) else []
 

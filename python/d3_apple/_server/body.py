@@ -16,16 +16,14 @@ from .._core.errors import LimitError, RequestError
 from .._core.limits import Limits, over_limit
 from .errors import APIError, quoted
 
-# Parsed and checked, a value takes some 200 bytes, though it can be written in three.
-_BODY_BYTES_A_VALUE = 128
-
-
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
 _PIECE_BYTES = 2**20
+# Parsed and checked, a value takes some 200 bytes, though it can be written in three.
+_BODY_BYTES_A_VALUE = 128
 
 
 class _Decompressor(Protocol):

@@ -18,8 +18,7 @@ _DATA_URL = re.compile(r"data:([^,]{0,200});base64,", re.IGNORECASE)
 _WRAPPERS = ("image_url", "video_url", "url")
 _PLACE = re.compile(r"(images|videos)\[(\d+)\]")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
-
-_CLIENT_MADE = r"<image:[0-9a-f]{32}>"
+_CLIENT_MADE = r"<image:[0-9a-f]{32}>"  # the official client's own placeholders
 _LONGEST_PLACEHOLDER = 1000
 
 # An answer that overlooked one of these would look like a success. Other unknown fields are let by.
@@ -64,68 +63,6 @@ class Attachments:
         return self._origins[place[1]][int(place[2])] + message[place.end() :] if place else message
 
 
-def listed(fields: dict[str, Any], name: str) -> list[tuple[str, object]]:
-    """The items of an optional list, each with its place."""
-    items = fields.get(name)
-    if not isinstance(items, list | None):
-        raise RequestError(f"{name} must be a list; wrap it in [ ]")
-    return [(f"{name}[{index}]", item) for index, item in enumerate(items or ())]
-
-
-def is_media_url(item: object) -> bool:
-    return _stated_type(item).startswith(("image/", "video/", "audio/"))
-
-
-def _unwrap(item: object) -> object:
-    while isinstance(item, dict):
-        keys = [key for key in (*_WRAPPERS, "frames", "timestamps") if item.get(key) is not None]
-        if not keys or keys[0] not in _WRAPPERS:
-            break
-        if len(keys) > 1:
-            raise MediaError(f"{keys[1]} cannot stand beside {keys[0]}; give one of them")
-        item = item[keys[0]]
-    return item
-
-
-def _video(item: object) -> bytes | Video:
-    if isinstance(item, str) and _stated_type(item) == "video/jpeg":
-        item = item.split(",")[1:]  # vLLM's way to write frames
-    if isinstance(item, list):
-        item = {"frames": item}
-    if not isinstance(item, dict):
-        return _decode(item)
-    if "frames" not in item or not item.keys() <= {"frames", "timestamps"}:
-        raise MediaError('a video is a data URL, a list of frames, or {"frames", "timestamps"}')
-    frames = []
-    for place, frame in listed(item, "frames"):
-        with naming(place):
-            frames.append(_decode(_unwrap(frame)))
-    return Video(frames, item.get("timestamps"))
-
-
-def _stated_type(item: object) -> str:
-    header = _DATA_URL.match(item) if isinstance(item, str) else None
-    return header[1].lower() if header else ""
-
-
-def _decode(item: object) -> bytes:
-    if not isinstance(item, str):
-        raise MediaError("send a base64 data URL, or base64 alone, as a string")
-    if _stated_type(item).startswith("audio/"):
-        raise MediaError("audio is not served; the model reads text, images and video")
-    header = _DATA_URL.match(item)
-    try:
-        # Encoders differ in line breaks, padding and the last two letters of the alphabet.
-        text = item[header.end() if header else 0 :].encode("ascii")
-        letters = text.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
-        return base64.b64decode(letters + b"=" * (-len(letters) % 4), validate=True)
-    except ValueError:
-        reason = "" if header else "this server reads no path and fetches no URL, and "
-        raise MediaError(
-            f"{reason}this is not valid base64; send the file's bytes as a base64 data URL"
-        ) from None
-
-
 class Assets:
     """Images that the text refers to by a placeholder, as the official client sends them.
 
@@ -146,7 +83,7 @@ class Assets:
         self._contents = {name: _content(name, asset, parts) for name, asset in assets.items()}
         if unclaimed := parts.keys() - {asset.get("part") for asset in assets.values()}:
             raise MediaError(f"no entry of assets names the part {quoted(min(unclaimed))}")
-        self._wordings: dict[str, str] = {}
+        self._labels: dict[str, str] = {}
         names = [_whole(name) for name in sorted(assets, key=len, reverse=True)]
         either = "|".join([*names, _CLIENT_MADE])
         # Some clients write "image:" before the name that is their key.
@@ -156,7 +93,7 @@ class Assets:
     def reword(self, value: Any) -> Any:
         """A JSON value with every placeholder in it replaced."""
         if isinstance(value, str):
-            return self._mention.sub(lambda found: self._wording(found[1]), value)
+            return self._mention.sub(lambda found: self._label(found[1]), value)
         if isinstance(value, list):
             return [self.reword(item) for item in value]
         if not isinstance(value, dict):
@@ -168,42 +105,17 @@ class Assets:
 
     def attach_unmentioned(self) -> None:
         for name in self._contents:
-            self._wording(name)
+            self._label(name)
 
-    def _wording(self, name: str) -> str:
+    def _label(self, name: str) -> str:
         if name not in self._contents:
             raise MediaError(
                 f"the text mentions {name}, but no such asset was sent; pass the Image itself in "
                 "the state, or list it in assets"
             )
-        if name not in self._wordings:
-            self._wordings[name] = self._media.add_image(_origin(name), self._contents[name])
-        return self._wordings[name]
-
-
-def _content(name: str, asset: object, parts: dict[str, bytes]) -> object:
-    if not name.strip() or len(name) > _LONGEST_PLACEHOLDER:
-        raise MediaError(
-            f"{_origin(name)}: a placeholder has 1 to {_LONGEST_PLACEHOLDER} characters"
-        )
-    if not isinstance(asset, dict) or asset.get("type") != "image":
-        raise MediaError(f'{_origin(name)}: only assets of "type": "image" are served')
-    part, inline = asset.get("part"), asset.get("data_base64")
-    if (part is None) == (inline is None):
-        raise MediaError(f"{_origin(name)}: give either part or data_base64")
-    if part is not None and not (isinstance(part, str) and part in parts):
-        raise MediaError(f"{_origin(name)}: the body has no part {quoted(str(part))}")
-    return inline if part is None else parts[part]
-
-
-def _whole(name: str) -> str:
-    """The pattern of a placeholder, by which "cat" is not found in "category"."""
-    before, after = (r"\b" if re.match(r"\w", end, re.ASCII) else "" for end in (name[0], name[-1]))
-    return before + re.escape(name) + after
-
-
-def _origin(name: str) -> str:
-    return f"assets[{quoted(name)}]"
+        if name not in self._labels:
+            self._labels[name] = self._media.add_image(_origin(name), self._contents[name])
+        return self._labels[name]
 
 
 @dataclass(frozen=True)
@@ -223,7 +135,7 @@ def read_ask(fields: dict[str, Any], parts: dict[str, bytes], limits: Limits) ->
     media = Attachments()
     adders = {"images": media.add_image, "videos": media.add_video, "files": media.add_file}
     for name, add in adders.items():
-        for origin, item in listed(fields, name):
+        for origin, item in _listed(fields, name):
             add(origin, item)
     assets = Assets(fields.get("assets"), parts, media, limits)
     others["state"] = _lift_media(fields.get("state"), "state", media)
@@ -261,7 +173,7 @@ def _media_field(fields: dict[str, Any]) -> str | None:
 
 def _refuse_stray_media(value: object, place: str) -> None:
     """A media item that was not attached would be dropped, or read as a long string of letters."""
-    if is_media_url(value) or _is_typed_part(value):
+    if _is_media_url(value) or _is_typed_part(value):
         raise MediaError(f"{place} holds media that the model cannot see; use images or videos")
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
@@ -307,3 +219,90 @@ def _lift_part(part: Any, place: str, media: Attachments) -> Any:
             f"{place}: a part of type {kind} is not served; use image_url or video_url"
         )
     return part
+
+
+def _listed(fields: dict[str, Any], name: str) -> list[tuple[str, object]]:
+    """The items of an optional list, each with its place."""
+    items = fields.get(name)
+    if not isinstance(items, list | None):
+        raise RequestError(f"{name} must be a list; wrap it in [ ]")
+    return [(f"{name}[{index}]", item) for index, item in enumerate(items or ())]
+
+
+def _is_media_url(item: object) -> bool:
+    return _stated_type(item).startswith(("image/", "video/", "audio/"))
+
+
+def _unwrap(item: object) -> object:
+    while isinstance(item, dict):
+        keys = [key for key in (*_WRAPPERS, "frames", "timestamps") if item.get(key) is not None]
+        if not keys or keys[0] not in _WRAPPERS:
+            break
+        if len(keys) > 1:
+            raise MediaError(f"{keys[1]} cannot stand beside {keys[0]}; give one of them")
+        item = item[keys[0]]
+    return item
+
+
+def _video(item: object) -> bytes | Video:
+    if isinstance(item, str) and _stated_type(item) == "video/jpeg":
+        item = item.split(",")[1:]  # vLLM's way to write frames
+    if isinstance(item, list):
+        item = {"frames": item}
+    if not isinstance(item, dict):
+        return _decode(item)
+    if "frames" not in item or not item.keys() <= {"frames", "timestamps"}:
+        raise MediaError('a video is a data URL, a list of frames, or {"frames", "timestamps"}')
+    frames = []
+    for place, frame in _listed(item, "frames"):
+        with naming(place):
+            frames.append(_decode(_unwrap(frame)))
+    return Video(frames, item.get("timestamps"))
+
+
+def _stated_type(item: object) -> str:
+    header = _DATA_URL.match(item) if isinstance(item, str) else None
+    return header[1].lower() if header else ""
+
+
+def _decode(item: object) -> bytes:
+    if not isinstance(item, str):
+        raise MediaError("send a base64 data URL, or base64 alone, as a string")
+    if _stated_type(item).startswith("audio/"):
+        raise MediaError("audio is not served; the model reads text, images and video")
+    header = _DATA_URL.match(item)
+    try:
+        # Encoders differ in line breaks, padding and the last two letters of the alphabet.
+        text = item[header.end() if header else 0 :].encode("ascii")
+        letters = text.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
+        return base64.b64decode(letters + b"=" * (-len(letters) % 4), validate=True)
+    except ValueError:
+        reason = "" if header else "this server reads no path and fetches no URL, and "
+        raise MediaError(
+            f"{reason}this is not valid base64; send the file's bytes as a base64 data URL"
+        ) from None
+
+
+def _content(name: str, asset: object, parts: dict[str, bytes]) -> object:
+    if not name.strip() or len(name) > _LONGEST_PLACEHOLDER:
+        raise MediaError(
+            f"{_origin(name)}: a placeholder has 1 to {_LONGEST_PLACEHOLDER} characters"
+        )
+    if not isinstance(asset, dict) or asset.get("type") != "image":
+        raise MediaError(f'{_origin(name)}: only assets of "type": "image" are served')
+    part, inline = asset.get("part"), asset.get("data_base64")
+    if (part is None) == (inline is None):
+        raise MediaError(f"{_origin(name)}: give either part or data_base64")
+    if part is not None and not (isinstance(part, str) and part in parts):
+        raise MediaError(f"{_origin(name)}: the body has no part {quoted(str(part))}")
+    return inline if part is None else parts[part]
+
+
+def _whole(name: str) -> str:
+    """The pattern of a placeholder, by which "cat" is not found in "category"."""
+    before, after = (r"\b" if re.match(r"\w", end, re.ASCII) else "" for end in (name[0], name[-1]))
+    return before + re.escape(name) + after
+
+
+def _origin(name: str) -> str:
+    return f"assets[{quoted(name)}]"

@@ -1,4 +1,4 @@
-"""Refusals, in one shape that both the official client and Ollama's turn into a clean message."""
+"""API errors, in one shape that the official client and Ollama's turn into a clean message."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ _LONGEST_QUOTE = 60
 
 
 class APIError(Exception):
-    """Ends a request. `faults` makes `detail` a list, as the protocol has it for a bad body."""
+    """Ends a request. `details` makes `detail` a list, as the protocol has it for a bad body."""
 
     def __init__(
         self,
@@ -22,12 +22,12 @@ class APIError(Exception):
         kind: str,
         message: str,
         *,
-        faults: Sequence[Mapping[str, Any]] = (),
+        details: Sequence[Mapping[str, Any]] = (),
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.status, self.headers = status, headers
-        self.detail = faults or {"error_type": kind, "message": message}
+        self.detail = details or {"error_type": kind, "message": message}
 
     def response(self) -> Response:
         # Escaped to ASCII, since a message may quote half a character from the request.
@@ -37,12 +37,12 @@ class APIError(Exception):
 
 def invalid(error: RequestError) -> APIError:
     """The 422 for a request that is wrong as a whole."""
-    fault: dict[str, Any] = {"loc": ["body"], "msg": str(error), "type": "invalid_request"}
+    detail: dict[str, Any] = {"loc": ["body"], "msg": str(error), "type": "invalid_request"}
     if isinstance(error, LimitError):
-        fault |= {"type": "limit_exceeded", "ctx": {"limit": error.limit}}
+        detail |= {"type": "limit_exceeded", "ctx": {"limit": error.limit}}
     elif isinstance(error, MediaError):
-        fault["type"] = "invalid_media"
-    return APIError(422, fault["type"], str(error), faults=[fault])
+        detail["type"] = "invalid_media"
+    return APIError(422, detail["type"], str(error), details=[detail])
 
 
 def failed_questions(status: int, failed: Mapping[str, FailedAnswer]) -> APIError:
@@ -50,11 +50,11 @@ def failed_questions(status: int, failed: Mapping[str, FailedAnswer]) -> APIErro
     named = [f"question {quoted(key)}: {answer['message']}" for key, answer in failed.items()]
     if len(named) > _MOST_NAMED:
         named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
-    faults = [
+    details = [
         {"loc": ["body", "questions", key], "msg": answer["message"], "type": answer["error"]}
         for key, answer in failed.items()
     ]
-    return APIError(status, "invalid_question", "; ".join(named), faults=faults)
+    return APIError(status, "invalid_question", "; ".join(named), details=details)
 
 
 def quoted(text: str) -> str:

@@ -51,8 +51,8 @@ class Guard:
                     self._metrics.requests.labels(message["status"]).inc()
             await send(message)
 
-        refusal = self._check(path, Headers(scope=scope))
-        await (refusal.response() if refusal else self._app)(scope, receive, send_marked)
+        error = self._check(path, Headers(scope=scope))
+        await (error.response() if error else self._app)(scope, receive, send_marked)
 
     def _check(self, path: str, headers: Headers) -> APIError | None:
         host, origin = headers.get("host", ""), headers.get("origin")

@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: d3-apple
-  description: Ask a Decision 3.0 model typed questions about text, pictures and video.
+  description: Ask a Decision 3.0 model typed questions about text, images and video.
 paths:
   /v1/systemone:
     post:
@@ -37,7 +37,7 @@ paths:
               additionalProperties:
                 type: string
                 format: binary
-                description: A picture, which an entry of `assets` names as its `part`.
+                description: An image, which an entry of `assets` names as its `part`.
             encoding:
               request: {contentType: application/json}
       responses:
@@ -57,7 +57,7 @@ paths:
         "408": {$ref: "#/components/responses/Refusal", description: The body stopped arriving.}
         "413": {$ref: "#/components/responses/Refusal", description: The decoded body is too large.}
         "415": {$ref: "#/components/responses/Refusal", description: An unknown Content-Encoding.}
-        "422": {$ref: "#/components/responses/Refusal", description: A bad question or medium.}
+        "422": {$ref: "#/components/responses/Refusal", description: A bad question or media item.}
         "429": {$ref: "#/components/responses/Refusal", description: The queue is full.}
   /v1/models:
     get:
@@ -126,11 +126,11 @@ components:
           items: {$ref: "#/components/schemas/Video"}
         files:
           type: [array, "null"]
-          description: Pictures, or videos where the data URL says so.
+          description: Images, or videos where the data URL says so.
           items: {$ref: "#/components/schemas/File"}
         assets:
           type: [object, "null"]
-          description: Pictures by the placeholder that stands for each in the text.
+          description: Images by the placeholder that stands for each in the text.
           additionalProperties: {$ref: "#/components/schemas/Asset"}
     Choice:
       type: object
@@ -176,7 +176,7 @@ components:
         - {type: object, required: [video_url]}
     Frames:
       type: array
-      description: Pictures of one size, half a second apart unless they have timestamps.
+      description: Images of one size, half a second apart unless they have timestamps.
       minItems: 1
       items: {$ref: "#/components/schemas/File"}
     Video:
@@ -195,7 +195,7 @@ components:
       properties:
         type: {const: image}
         part: {type: string, description: The part of a multipart body that holds it.}
-        data_base64: {type: string, description: "The picture itself, in place of a part."}
+        data_base64: {type: string, description: "The image itself, in place of a part."}
     Response:
       type: object
       required: [model, answers, usage]
@@ -275,11 +275,11 @@ components:
       type: object
       required: [error, detail]
       properties:
-        error: {type: string, description: One line that names the question or medium.}
+        error: {type: string, description: One line that names the question or media item.}
         detail:
           oneOf:
             - type: array
-              description: For a bad body, each fault.
+              description: For a bad body, each error.
               items:
                 type: object
                 required: [loc, msg, type]

@@ -110,7 +110,7 @@ def write_random_checkpoint(
 
 
 def _random_tensor(name: str, shape: tuple[int, ...], seed: int) -> Floats:
-    """Unit-variance activations, and no neutral norm, bias or decay behind which a slip hides."""
+    """Unit-variance activations, and no neutral norm, bias or decay behind which a bug hides."""
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
     if name.endswith("A_log"):
         return np.array(np.log(generator.permutation(np.geomspace(0.01, 8, shape[0]))), np.float32)

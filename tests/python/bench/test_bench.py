@@ -47,7 +47,7 @@ def test_the_count_for_a_look_at_full_size(tmp_path):
 
 @pytest.mark.parametrize("mode", ATTENTION_MODES[:2])
 @pytest.mark.parametrize("off", [None, *(field.name for field in fields(Optimizations)[:3])])
-def test_the_count_follows_what_the_back_end_multiplies(tmp_path, monkeypatch, mode, off):
+def test_the_count_follows_what_the_backend_multiplies(tmp_path, monkeypatch, mode, off):
     # So wide that projections are nearly all of the work.
     folder = write_random_checkpoint(tmp_path, replace(TINY, mlp=3072).config(), mode)
     optimizations, done = Optimizations(**{off: False} if off else {}), []

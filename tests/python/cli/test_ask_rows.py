@@ -52,9 +52,7 @@ def test_bad_rows_keep_their_places_and_lose_no_others(ask, tiny_model):
 
 
 @pytest.mark.parametrize(("states", "kept"), [("axxaxxa", "axxaxxa"), ("axxxa", "axx")])
-def test_a_back_ends_failure_spoils_one_row_until_three_come_running(
-    ask, monkeypatch, states, kept
-):
+def test_a_backends_failure_spoils_one_row_until_three_come_running(ask, monkeypatch, states, kept):
     answer = LocalModel.system_one
 
     def failing_at_x(model, state, *rest):

@@ -45,9 +45,9 @@ class D3:
         normalize = importlib.import_module("d3_runtime").normalize_question
         found = self._oracle.probabilities(state, questions, *_media(images, videos))
         answers = {}
-        for key, chances in found.items():
+        for key, values in found.items():
             question = normalize(questions[key])
-            by_key = dict(zip(question.keys, chances, strict=True))
+            by_key = dict(zip(question.keys, values, strict=True))
             rest = (
                 {"noul": by_key["true"]} if question.kind == "noul" else {"probabilities": by_key}
             )

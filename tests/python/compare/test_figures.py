@@ -39,14 +39,16 @@ def test_the_margin_is_over_the_option_that_won_instead():
     near, far = ([0.51, 0.49], [0.49, 0.51]), ([0.5, 0.4, 0.1], [0.2, 0.2, 0.6])
     changed = [(c.reference, c.candidate, c.margin) for c in compared([near, far]).changed]
     assert changed == [("a", "c", pytest.approx(0.4)), ("a", "b", pytest.approx(0.02))]
-    assert compared([near]).faults == []
+    assert compared([near]).disagreements == []
 
 
-def test_a_refusal_is_a_fault_unless_both_refuse_and_something_else_was_compared():
+def test_a_refusal_is_a_disagreement_unless_both_refuse_and_something_else_was_compared():
     same = ([1, 0], [1, 0])
-    assert compared([same, ("long", "long")]).faults == []
-    assert "one target refused 1" in compared([same, ("long", [1, 0])]).faults[0]
-    assert compared([("long", "long")]).faults == ["no question was answered by both targets"]
+    assert compared([same, ("long", "long")]).disagreements == []
+    assert "one target refused 1" in compared([same, ("long", [1, 0])]).disagreements[0]
+    assert compared([("long", "long")]).disagreements == [
+        "no question was answered by both targets"
+    ]
 
 
 def test_a_long_list_says_what_it_left_out():

@@ -1,4 +1,4 @@
-"""The checkpoint's own code: its runtime as a target, and its wording as a check on ours."""
+"""The checkpoint's own code: its runtime as a target, and its template as a check on ours."""
 
 import sys
 from pathlib import Path
@@ -57,7 +57,7 @@ def test_what_the_runtime_refuses_is_listed(d3, snapshot, tmp_path):
     assert "line 1, q, by the reference: video inputs are not available" in done.out
 
 
-def test_other_wording_is_shown_but_only_with_trust(compare, tiny, requests, tmp_path):
+def test_another_template_is_shown_but_only_with_trust(compare, tiny, requests, tmp_path):
     folder = with_prompt_code(tiny(), tmp_path / "newer", heading="Context:")
     assert compare(folder, folder, *requests)["prompts"]["misworded"] is None
     result = compare(folder, folder, TRUST, *requests)

@@ -17,7 +17,7 @@ def int8_bundle(coreml_bundle):
 
 
 def decisions(response):
-    return [np.argmax(chances) for chances in probabilities(response).values()]
+    return [np.argmax(values) for values in probabilities(response).values()]
 
 
 def test_int8_changes_at_most_one_in_a_hundred_decisions(int8_bundle, sample_model):

@@ -24,16 +24,16 @@ def basic(name):
 
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
-    subject = under_test.real_heads_subject(tmp_path_factory.mktemp("doctor"))
-    subject.set_reference()
-    return subject
+    model = under_test.real_heads_model(tmp_path_factory.mktemp("doctor"))
+    model.set_reference()
+    return model
 
 
 @pytest.fixture(scope="module")
 def narrow(tmp_path_factory):
-    subject = under_test.tiny_subject(tmp_path_factory.mktemp("doctor"))
-    subject.set_reference()
-    return subject
+    model = under_test.tiny_model(tmp_path_factory.mktemp("doctor"))
+    model.set_reference()
+    return model
 
 
 @pytest.mark.parametrize("fault", ["at load", "later"])
@@ -48,7 +48,7 @@ def test_a_wrong_fused_scan_fails_even_if_it_falls_back(wide, monkeypatch, fault
     monkeypatch.setattr(mx.fast, "gated_delta_update", wrong)
     result = run(paths.real_heads_checks(wide), "fused scan, float32")
     assert (result.status, set(shapes)) == ("fail", {(16, 128)})
-    assert ("using a slower scan" if fault == "at load" else "off the plain path") in result.detail
+    assert ("using a slower scan" if fault == "at load" else "off the reference") in result.detail
     assert "D3_SCAN=chunked" in result.remedy
 
 
@@ -59,7 +59,7 @@ def test_a_fault_that_hides_in_the_16_bit_tolerance_shows_in_the_layers(narrow, 
         narrow.try_path(BackendOptions(dtype="bfloat16"))
 
 
-def test_a_wrong_saving_fails_its_own_line_alone(narrow, monkeypatch, tmp_path):
+def test_a_wrong_optimization_fails_its_own_line_alone(narrow, monkeypatch, tmp_path):
     monkeypatch.setattr(text, "fork_layer", lambda config, mode: len(config.layer_types))
     names = "fast path: share prefix", "fast path: last token"
     results = [run(paths.tiny_checks(narrow, tmp_path), name) for name in names]
@@ -70,7 +70,7 @@ def test_a_wrong_quantised_product_fails(narrow, monkeypatch, tmp_path):
     product = parameters.QuantizedLinear.__call__
     monkeypatch.setattr(parameters.QuantizedLinear, "__call__", lambda *given: -product(*given))
     result = run(paths.tiny_checks(narrow, tmp_path), "8-bit MLX bundle")
-    assert (result.status, result.detail[:18]) == ("fail", "off the plain path")
+    assert (result.status, result.detail[:17]) == ("fail", "off the reference")
 
 
 def test_swapped_colours_fail_the_samples_answers(monkeypatch):
@@ -141,7 +141,7 @@ def test_the_reference_leaves_the_gpu_and_returns_to_it(monkeypatch):
 def test_without_mlx_one_line_fails_and_the_rest_are_skipped(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "mlx.core", None)
     assert (basic("MLX").status, basic("sample model's answers").status) == ("fail", "skip")
-    listed = paths.tiny_checks(under_test.tiny_subject(tmp_path), tmp_path)
+    listed = paths.tiny_checks(under_test.tiny_model(tmp_path), tmp_path)
     assert {check.run().status for check in listed} == {"skip"}
 
 

@@ -50,7 +50,7 @@ def test_text_in_cases_stays_text(scripted, report):
         return f"{place}{MARKUP}"
 
     criteria = dict.fromkeys([marked("first"), marked("second")])
-    question = {"type": "choice", "instructions": marked("wording"), "criteria": criteria}
+    question = {"type": "choice", "instructions": marked("instructions"), "criteria": criteria}
     row = {
         "id": marked("id") + "\ud800",
         "tags": [marked("tag")],
@@ -60,18 +60,18 @@ def test_text_in_cases_stays_text(scripted, report):
     page = report([{**row, "expected": marked("second")}, {**row, "expected": "<script>"}])
     page.check_is_inert()
     assert not page.all("img")
-    for place in "id", "tag", "state", "key", "wording", "first", "second":
+    for place in "id", "tag", "state", "key", "instructions", "first", "second":
         assert marked(place) in page.text
     assert "the label '<script>' matches no option" in page.text
 
 
 def test_text_in_rules_stays_text_and_alarms_are_drawn(scripted, report, examples, tmp_path):
     rules = tmp_path / "rules.toml"
-    rules.write_text(f"[rules.'{MARKUP}']\nquestion = 'wording{MARKUP}'\non = 0.5\n")
+    rules.write_text(f"[rules.'{MARKUP}']\nquestion = 'instructions{MARKUP}'\non = 0.5\n")
     (tmp_path / "<img>.mp4").symlink_to(examples / "visits.mp4")
     page = report([{"video": "<img>.mp4", "spans": [[20, 30]]}], "--rules", rules)
     page.check_is_inert()
-    assert f"wording{MARKUP}" in page.text
+    assert f"instructions{MARKUP}" in page.text
     assert "<img>.mp4" in page.text
     bands = {band["class"]: band["style"] for band in page.all("i") if "style" in band}
     assert bands["miss"] == bands["labelled"] == "left: 50.0%; width: 25.0%"
@@ -90,11 +90,11 @@ def test_mistakes_show_their_images_and_frames(scripted, report, examples):
     media = [{"images": [str(examples / "picture-0.png")]}, {"videos": [str(_sample.DEMO_VIDEO)]}]
     page = report([row | item for item in media])
     page.check_is_inert()
-    picture, *frames = (
+    image, *frames = (
         np.array(Image.open(io.BytesIO(base64.b64decode(image["src"].partition(",")[2]))), int)
         for image in page.all("img")
     )
-    assert (picture[..., 0] - picture[..., 2]).max() > 80  # the red ball
+    assert (image[..., 0] - image[..., 2]).max() > 80  # the red ball
     has_blue_ball = [(frame[..., 2] - frame[..., 0]).max() > 80 for frame in frames]
     assert (len(frames), has_blue_ball[0], has_blue_ball[-1]) == (4, False, True)
 

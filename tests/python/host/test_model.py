@@ -189,9 +189,9 @@ def test_any_request_gets_a_valid_answer_or_our_error(tiny_model, state, questio
     json.dumps(response, allow_nan=False, ensure_ascii=False).encode()
     assert list(response["answers"]) == list(questions)
     answered = {key: a for key, a in response["answers"].items() if "error" not in a}
-    for chances in probabilities({"answers": answered}).values():
-        assert sum(chances) == pytest.approx(1)
-        assert min(chances) >= 0
+    for values in probabilities({"answers": answered}).values():
+        assert sum(values) == pytest.approx(1)
+        assert min(values) >= 0
 
 
 @settings(max_examples=25)

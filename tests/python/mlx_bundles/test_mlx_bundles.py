@@ -90,7 +90,7 @@ def test_8_bits_stay_close(tiny, convert, backend):
     assert 1e-5 < largest_gap(ask(load(bundle, backend)), ask(load(tiny()))) < 0.04
 
 
-def test_quantised_matrices_multiply_as_their_expanded_twins(convert):
+def test_quantised_matrices_multiply_as_their_expanded_forms(convert):
     bundle = convert(bits=8)
     packed = load(bundle, dtype="float16")
     assert isinstance(packed.engine.network.text.layers[1].mixer.q_proj, QuantizedLinear)

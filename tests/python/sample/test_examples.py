@@ -6,7 +6,7 @@ from d3_apple._sample import TEXT_QUESTIONS, scenes, tickets
 
 @pytest.mark.parametrize("size", [(8, 8), (33, 250), (480, 640)])
 @pytest.mark.parametrize(("channel", "colour"), list(enumerate(["red", "green", "blue"])))
-def test_a_image_is_its_background_and_a_ball_of_the_colour(size, channel, colour):
+def test_an_image_is_its_background_and_a_ball_of_the_colour(size, channel, colour):
     image, empty = scenes.image(3, colour, size), scenes.image(3, "none", size)
     assert (image.shape, image.dtype) == ((*size, 3), np.uint8)
     assert np.median(image[(image != empty).any(-1)], 0).argmax() == channel

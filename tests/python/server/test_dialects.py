@@ -177,7 +177,7 @@ def test_no_path_is_read_and_no_url_fetched(client, url, tmp_path, monkeypatch):
         ({"assets": {"a": inline(RED)}, "state": {"a": 1, "image 1": 2}}, "same as another key"),
     ],
 )
-def test_refusals_name_the_medium(client, fields, words):
+def test_refusals_name_the_media_item(client, fields, words):
     response = post(client, **fields)
     assert response.status_code == 422
     assert words in response.json()["error"]
@@ -199,6 +199,6 @@ def test_multipart_loses_no_part(client):
     assert "a name of its own" in twice.json()["error"]
     headers = {"content-type": "multipart/form-data; boundary=b"}
     whole = f'--b\r\nContent-Disposition: form-data; name="request"\r\n\r\n{json.dumps(request)}'
-    for ending, status in (("\r\n--b--\r\n", 200), ("\r\n--b\r\n", 422), ("", 422)):
-        response = client.post("/v1/systemone", content=whole + ending, headers=headers)
+    for tail, status in (("\r\n--b--\r\n", 200), ("\r\n--b\r\n", 422), ("", 422)):
+        response = client.post("/v1/systemone", content=whole + tail, headers=headers)
         assert response.status_code == status

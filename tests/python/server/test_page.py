@@ -44,20 +44,20 @@ def tab(browser):
 @pytest.fixture
 def page(tab):
     """Fails its test on any script error, blocked load, or request that would leave the machine."""
-    faults = []
+    errors = []
 
     def note_request(request):
         if not request.url.startswith(("http://127.0.0.1:", "data:")):
-            faults.append(request.url)
+            errors.append(request.url)
 
     def note_message(message):
         if "Content Security Policy" in message.text:
-            faults.append(message.text)
+            errors.append(message.text)
 
     listeners = {
         "request": note_request,
         "console": note_message,
-        "pageerror": lambda error: faults.append(error),
+        "pageerror": lambda error: errors.append(error),
     }
     for event, listener in listeners.items():
         tab.on(event, listener)
@@ -65,7 +65,7 @@ def page(tab):
     tab.goto("about:blank")
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
-    assert not faults
+    assert not errors
 
 
 def settle(page):
@@ -78,7 +78,9 @@ def visit(page, url):
 
 
 def shown(card):
-    return [float(text.rstrip("%")) / 100 for text in card.locator(".chance").all_inner_texts()]
+    return [
+        float(text.rstrip("%")) / 100 for text in card.locator(".probability").all_inner_texts()
+    ]
 
 
 def copied(page, language):
@@ -155,10 +157,10 @@ def test_a_bad_question_fails_alone(page, url):
     card = page.locator(".question").last
     for _ in range(2):
         card.locator(".option .remove").first.click()
-    expect(card.locator(".fault")).to_contain_text("2 to 10 levels")
+    expect(card.locator(".error")).to_contain_text("2 to 10 levels")
     expect(page.locator(".winner")).to_have_count(3)
     card.locator(".id").fill("team")
-    expect(card.locator(".fault")).to_contain_text("an id of its own")
+    expect(card.locator(".error")).to_contain_text("an id of its own")
 
 
 def test_with_a_key_awkward_text_is_copied_as_code_that_runs(page, tiny_model, monkeypatch, capsys):

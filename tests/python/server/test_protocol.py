@@ -151,7 +151,7 @@ def test_bad_and_long_questions_are_named_and_the_model_does_not_run(
     }
     response = client.post("/v1/systemone", json={"state": "", "questions": questions})
     assert response.status_code == 422
-    assert [(fault["loc"][-1], fault["type"]) for fault in response.json()["detail"]] == [
+    assert [(detail["loc"][-1], detail["type"]) for detail in response.json()["detail"]] == [
         ("where", "invalid_question"),
         ("long", "max_length_exceeded"),
     ]

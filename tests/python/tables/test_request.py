@@ -36,7 +36,10 @@ def test_so_does_one_inside_a_question(typed, meant):
 
 def test_a_field_of_a_question_that_resembles_none_is_only_a_warning():
     with pytest.warns(D3Warning, match="'owner' of a question is ignored"):
-        assert make({"questions": {"q": {"type": "noul", "owner": "Ada"}}}).faults(Limits()) == {}
+        assert (
+            make({"questions": {"q": {"type": "noul", "owner": "Ada"}}}).question_errors(Limits())
+            == {}
+        )
 
 
 def test_labels_are_let_through_and_a_caller_can_name_its_own():

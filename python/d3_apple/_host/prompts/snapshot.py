@@ -62,13 +62,13 @@ class SnapshotTemplate:
     def state_block(self, state: object) -> str:
         turn = self._user_turn(state, _PROBE)
         if not turn.endswith(self._probe_question):
-            raise CheckpointError(f"{self._unusable}: the state changes the question's wording")
+            raise CheckpointError(f"{self._unusable}: the state changes the question's text")
         return turn.removesuffix(self._probe_question)
 
     def question_block(self, question: Question) -> str:
         turn = self._user_turn(None, question.given)
         if not turn.startswith(self._probe_state + _QUESTION_HEADING):
-            raise CheckpointError(f"{self._unusable}: the question changes the state's wording")
+            raise CheckpointError(f"{self._unusable}: the question changes the state's text")
         return turn.removeprefix(self._probe_state)
 
     def _user_turn(self, state: object, question: Mapping[str, Any]) -> str:

@@ -5,18 +5,19 @@ import { $, element, say } from "./dom.js";
 const STAGES = ["transfer", "queue", "decode", "vision", "text"];
 
 /** Draw an answer on the rows that its question was read from, or clear them if there is none. */
-export function showAnswer({ card, rows, names }, answer, fault) {
-  const chances = answer ? chancesOf(answer, names) : [];
-  const best = chances.indexOf(Math.max(...chances));
+export function showAnswer({ card, rows, names }, answer, error) {
+  const probabilities = answer ? probabilitiesOf(answer, names) : [];
+  const best = probabilities.indexOf(Math.max(...probabilities));
   for (const row of $(".options", card).children) {
     const index = rows.indexOf(row);
-    const chance = chances[index];
-    row.style.setProperty("--chance", chance ?? 0);
-    row.classList.toggle("winner", chance !== undefined && index === best);
-    $(".chance", row).textContent = chance === undefined ? "" : `${(100 * chance).toFixed(1)}%`;
+    const probability = probabilities[index];
+    row.style.setProperty("--probability", probability ?? 0);
+    row.classList.toggle("winner", probability !== undefined && index === best);
+    const figure = probability === undefined ? "" : `${(100 * probability).toFixed(1)}%`;
+    $(".probability", row).textContent = figure;
   }
   $(".verdict", card).textContent = answer ? verdictOf(answer, names, best) : "";
-  say($(".fault", card), fault);
+  say($(".error", card), error);
 }
 
 export function showCost(cost) {
@@ -39,7 +40,7 @@ export function showCost(cost) {
 
 const milliseconds = (value) => value.toFixed(value < 10 ? 1 : 0);
 
-function chancesOf(answer, names) {
+function probabilitiesOf(answer, names) {
   if (answer.type === "noul") return [answer.noul, 1 - answer.noul];
   return names.map((name, level) => answer.probabilities[answer.type === "score" ? level : name]);
 }

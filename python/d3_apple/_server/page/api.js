@@ -4,9 +4,9 @@ import { literal } from "./literals.js";
 
 export const base = new URL(".", location.href).href.replace(/\/$/, "");
 
-/** Resolves to the answers, the faults by question, and what the answers cost. */
+/** Resolves to the answers, the errors by question, and what the answers cost. */
 export async function ask(request, key) {
-  const faults = new Map();
+  const errors = new Map();
   const questions = new Map(request.get("questions"));
   // One bad question refuses a request, so the others are asked again without it.
   while (questions.size) {
@@ -19,16 +19,16 @@ export async function ask(request, key) {
         stages: stagesOf(response.headers.get("server-timing") ?? ""),
         tokens: body.usage.input_tokens,
       };
-      return { answers: new Map(Object.entries(body.answers)), faults, cost, warnings: body.x_warnings };
+      return { answers: new Map(Object.entries(body.answers)), errors, cost, warnings: body.x_warnings };
     }
-    const blamed = [body.detail].flat().filter((fault) => questions.has(fault?.loc?.[2]));
+    const blamed = [body.detail].flat().filter((error) => questions.has(error?.loc?.[2]));
     if (!blamed.length) throw new Error(body.error);
     for (const { loc, msg } of blamed) {
-      faults.set(loc[2], msg);
+      errors.set(loc[2], msg);
       questions.delete(loc[2]);
     }
   }
-  return { answers: new Map(), faults };
+  return { answers: new Map(), errors };
 }
 
 async function post(request, key) {

@@ -1,4 +1,4 @@
-// The webcam, as its newest picture or as a clip of its last two seconds.
+// The webcam, as its newest frame or as a clip of its last two seconds.
 
 import { $, element } from "./dom.js";
 import { Media } from "./literals.js";
@@ -46,7 +46,7 @@ export function stopCamera() {
   show(false);
 }
 
-/** Take a picture, and say whether the request is now different. */
+/** Take a frame, and say whether the request is now different. */
 function capture(session) {
   const { videoWidth: width, videoHeight: height } = preview;
   if (document.hidden || !width) return false;

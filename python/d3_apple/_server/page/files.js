@@ -1,4 +1,4 @@
-// Pictures and clips that are dropped, pasted or chosen. They are sent as they are.
+// Images and clips that are dropped, pasted or chosen. They are sent as they are.
 
 import { $, element, fromTemplate } from "./dom.js";
 import { Media } from "./literals.js";

@@ -1,7 +1,7 @@
 // Writing a request as JSON or Python. Objects are Maps here, because a plain object would move
 // keys such as "2" and "1" into numerical order, and the order of options is part of the prompt.
 
-/** A picture or clip. */
+/** An image or clip. */
 export class Media {
   constructor(type, base64) {
     Object.assign(this, { type, base64 });

@@ -17,7 +17,7 @@ let isAsking = false;
 let inputProblem = null; // from a file or the camera; it stays until the next change
 
 function requestOf(cards) {
-  const questions = cards.filter(({ fault }) => !fault).map(({ id, question }) => [id, question]);
+  const questions = cards.filter(({ error }) => !error).map(({ id, question }) => [id, question]);
   const request = new Map([["state", $("#state").value], ["questions", new Map(questions)]]);
   for (const [field, kind] of [["images", "image"], ["videos", "video"]]) {
     const media = [...attachedMedia(kind), ...cameraMedia()[field]];
@@ -29,7 +29,7 @@ function requestOf(cards) {
 async function askOnce() {
   const cards = readQuestions();
   const key = $("#key").value.trim();
-  let result = { answers: new Map(), faults: new Map() };
+  let result = { answers: new Map(), errors: new Map() };
   let problem = null;
   try {
     if (key || !opening.authentication) result = await ask(requestOf(cards), key);
@@ -38,8 +38,8 @@ async function askOnce() {
     problem = error.message;
   }
   for (const card of cards) {
-    const fault = card.fault ?? result.faults.get(card.id);
-    showAnswer(card, fault ? null : result.answers.get(card.id), fault);
+    const error = card.error ?? result.errors.get(card.id);
+    showAnswer(card, error ? null : result.answers.get(card.id), error);
   }
   showCost(result.cost);
   say($("#problem"), inputProblem ?? problem);

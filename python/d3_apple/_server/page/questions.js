@@ -10,7 +10,7 @@ export function showQuestions(questions) {
   list.replaceChildren(...Object.entries(questions).map(([id, question]) => card(id, question)));
 }
 
-/** Each card with its id, its question, the rows that have a name, and any fault seen here. */
+/** Each card with its id, its question, the rows that have a name, and any error seen here. */
 export function readQuestions() {
   const seen = new Set();
   return [...list.children].map((card) => {
@@ -27,12 +27,12 @@ export function readQuestions() {
     const question = new Map([["type", type], ["instructions", $(".instructions", card).value]]);
     if (type !== "noul" || criteria.size) question.set("criteria", criteria);
 
-    let fault = null;
-    if (!id || seen.has(id)) fault = "Give this question an id of its own.";
-    else if (!names.length) fault = "Name at least one option.";
-    else if (new Set(names).size < names.length) fault = "Two options have the same name.";
+    let error = null;
+    if (!id || seen.has(id)) error = "Give this question an id of its own.";
+    else if (!names.length) error = "Name at least one option.";
+    else if (new Set(names).size < names.length) error = "Two options have the same name.";
     seen.add(id);
-    return { card, id, question, rows, names, fault };
+    return { card, id, question, rows, names, error };
   });
 }
 

@@ -42,19 +42,19 @@ def text_flops(
     mode: AttentionMode,
     shared: int,
     suffixes: Sequence[int],
-    optimizations: Optimizations,
+    used: Optimizations,
 ) -> int:
-    """For prompts of `shared` tokens and then each of `suffixes`, with these optimizations made."""
+    """For prompts of `shared` tokens and then each of `suffixes`."""
     prompts = len(suffixes)
-    own = sum(suffixes) if optimizations.pack else prompts * max(suffixes)
-    fork = fork_layer(config, mode) if optimizations.share_prefix and prompts > 1 else -1
+    own = sum(suffixes) if used.pack else prompts * max(suffixes)
+    fork = fork_layer(config, mode) if used.share_prefix and prompts > 1 else -1
     total = 0
     for index, kind in enumerate(config.layer_types):
         sizes = {name: math.prod(shape) for name, shape in layer_shapes(config, kind).items()}
         matrices = sum(size for name, size in sizes.items() if "proj" in name)
         seen = own + shared * (1 if index <= fork else prompts)
         kept = own + shared * (1 if index < fork else prompts)
-        if optimizations.last_token and index == len(config.layer_types) - 1:
+        if used.last_token and index == len(config.layer_types) - 1:
             kept = prompts
         if kind == "full_attention":
             early = sizes["self_attn.k_proj.weight"] + sizes["self_attn.v_proj.weight"]

@@ -1,4 +1,4 @@
-"""Running variants in turns, each in a fresh process, so that drift falls on all alike."""
+"""Variants run in rounds, each in a fresh process, so that drift falls on all alike."""
 
 import json
 import subprocess

@@ -56,14 +56,14 @@ def find(
 
 
 def for_backend(
-    subject: ModelUnderTest, backend: str | None, scratch: Path, report: Callable[[str], None]
+    model: ModelUnderTest, backend: str | None, scratch: Path, report: Callable[[str], None]
 ) -> Path:
-    """The subject's folder, or a bundle converted from it if the backend needs one."""
-    if backend not in COREML_BACKENDS or is_bundle(subject.folder):
-        return subject.folder
+    """The model's folder, or a bundle converted from it if the backend needs one."""
+    if backend not in COREML_BACKENDS or is_bundle(model.folder):
+        return model.folder
     from d3_convert.coreml import PRESETS, write_bundle
 
-    source = open_checkpoint(subject.folder)
+    source = open_checkpoint(model.folder)
     return write_bundle(source, scratch / "bundle", PRESETS["default"], report)
 
 
@@ -71,12 +71,12 @@ def default_backend(folder: Path, backend: str | None) -> str:
     return backend or ("coreml" if is_bundle(folder) else "mlx")
 
 
-def checkpoint(subject: ModelUnderTest) -> Path:
-    if is_bundle(subject.folder):
+def checkpoint(model: ModelUnderTest) -> Path:
+    if is_bundle(model.folder):
         raise BackendError(
             "baselines run a checkpoint; give that as the model, with --backend coreml"
         )
-    return subject.folder
+    return model.folder
 
 
 def blas() -> dict[str, str]:

@@ -110,17 +110,15 @@ def _open(variant: Variant) -> _Opened:
         checkpoint = open_checkpoint(Path(variant.model))
         baseline = TorchBackend(checkpoint, variant.dtype or "float32")
         return _Opened(checkpoint.folder, checkpoint.parts, baseline, PADDED_BATCH)
-    optimizations = Optimizations(
-        **{name: False for name in variant.without if name != "pair_cache"}
-    )
+    chosen = Optimizations(**{name: False for name in variant.without if name != "pair_cache"})
     options = BackendOptions(
-        dtype=variant.dtype, compute_units=variant.compute_units, optimizations=optimizations
+        dtype=variant.dtype, compute_units=variant.compute_units, optimizations=chosen
     )
     folder, parts, engine = open_backend(variant.model, variant.backend, options)
-    made = {"mlx": optimizations, "mlx-vlm": PADDED_BATCH}
+    made = {"mlx": chosen, "mlx-vlm": PADDED_BATCH}
     # Core ML runs each prompt alone. The padding of its buckets is not counted as useful work.
     return _Opened(
-        folder, parts, engine, made.get(engine.name, replace(optimizations, share_prefix=False))
+        folder, parts, engine, made.get(engine.name, replace(chosen, share_prefix=False))
     )
 
 

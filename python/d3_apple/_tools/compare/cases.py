@@ -24,7 +24,8 @@ from ..._media.sources import open_source, resolve
 from ..tables.request import make_request
 from ..tables.rows import read_rows
 
-KINDS = ("text", "pictures", "video")
+KINDS = ("text", "pictures", "video")  # as --json spells them
+_RED, _GREEN, _BLUE = (215, 35, 30), (30, 175, 60), (30, 70, 220)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +69,8 @@ def read_cases(source: str, limits: Limits) -> list[Case]:
             if row.error:
                 raise RequestError(row.error)
             request = make_request(row.fields, file.folder, limits)
-            for key, fault in request.faults(limits).items():
-                raise RequestError(f"question {key!r}: {fault}")
+            for key, message in request.question_errors(limits).items():
+                raise RequestError(f"question {key!r}: {message}")
             request.check_media(MediaOptions(limits=limits))
         except RequestError as error:
             raise RequestError(f"{file.place(row)}: {error}") from None
@@ -130,7 +131,6 @@ _STATES: dict[str, Any] = {
     "crashing app": "The app keeps crashing on my phone. This is getting annoying. Please fix it.",
     "other scripts": "Où est mon colis ? 荷物が届きません。 พัสดุหาย 📦",
 }
-_RED, _GREEN, _BLUE = (215, 35, 30), (30, 175, 60), (30, 70, 220)
 
 
 def builtin_cases() -> list[Case]:

@@ -58,8 +58,8 @@ class Comparison:
         return sorted(changed, key=lambda item: -item.margin)
 
     @property
-    def faults(self) -> list[str]:
-        """Why the targets do not agree. A near tie may change a decision without being a fault."""
+    def disagreements(self) -> list[str]:
+        """Why the targets do not agree. A decision that changes at a near tie is no reason."""
         found, worst = [], self.differences.worst()
         if worst is None:
             found.append("no question was answered by both targets")
@@ -82,8 +82,8 @@ class Comparison:
             return {"request": item.case.name, "kind": item.case.kind, **rest}
 
         return {
-            "agree": not self.faults,
-            "faults": self.faults,
+            "agree": not self.disagreements,
+            "faults": self.disagreements,
             "reference": vars(self.reference),
             "candidate": vars(self.candidate),
             "tolerance": self.tolerance,
@@ -174,18 +174,18 @@ def report(comparison: Comparison) -> Iterator[str]:
     yield from _section("Layers, counted from 0", followed)
     yield from _section("Prompts that differ", differences.unlike_prompts, _MOST_PROMPTS_LISTED)
     yield from _section(
-        "Worded unlike the checkpoint's code", comparison.misworded or [], _MOST_PROMPTS_LISTED
+        "Prompts unlike the checkpoint's", comparison.misworded or [], _MOST_PROMPTS_LISTED
     )
     yield ""
     if differences.prompts_compared and not differences.unlike_prompts:
         yield f"The prompts match on both targets ({differences.prompts_compared:,} compared)."
     if comparison.misworded == []:
-        yield "The wording is that of the checkpoint's code."
+        yield "The prompt template matches the checkpoint's code."
 
 
 def verdict(comparison: Comparison) -> str:
-    if comparison.faults:
-        return f"The targets differ: {'; '.join(comparison.faults)}."
+    if comparison.disagreements:
+        return f"The targets differ: {'; '.join(comparison.disagreements)}."
     return f"The targets agree to within {comparison.tolerance:g}."
 
 

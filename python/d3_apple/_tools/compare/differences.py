@@ -61,6 +61,16 @@ class Spread:
         return cls(len(sizes), changed, median, p90, largest)
 
 
+@dataclass(frozen=True)
+class Divergence:
+    """One prompt, followed through the layers of both targets."""
+
+    request: str
+    question: str
+    distances: list[float | None]  # after each layer; None where a state is not finite
+    first_layer: int | None  # counted from 0, as the checkpoint's tensors are
+
+
 @dataclass
 class Differences:
     answered: list[Difference] = field(default_factory=list)
@@ -95,7 +105,7 @@ class Differences:
         if set(expected) != set(given):
             raise D3Error(f"{case.name}, {key}: the two targets answer with different options")
         # Going by one order for both keeps a tie from counting as a change.
-        chosen, instead = (max(expected, key=target.__getitem__) for target in (expected, given))
+        chosen, instead = (max(expected, key=each.__getitem__) for each in (expected, given))
         size = max(abs(expected[option] - given[option]) for option in expected)
         margin = expected[chosen] - expected[instead]
         names = (_option_name(case, key, option) for option in (chosen, instead))
@@ -109,20 +119,6 @@ class Differences:
                 same_length = expected.tokens == given.tokens
                 how = "other tokens, though as many" if same_length else how
                 self.unlike_prompts.append(f"{case.name}, {key}: {how}")
-
-
-def _option_name(case: Case, key: str, option: str) -> str:
-    return f"level {option}" if case.questions[key]["type"] == "score" else option
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """One prompt, followed through the layers of both targets."""
-
-    request: str
-    question: str
-    distances: list[float | None]  # after each layer; None where a state is not finite
-    first_layer: int | None  # counted from 0, as the checkpoint's tensors are
 
 
 def distances(reference: Sequence[Floats], candidate: Sequence[Floats]) -> list[float | None]:
@@ -144,6 +140,10 @@ def distances(reference: Sequence[Floats], candidate: Sequence[Floats]) -> list[
 def first_past(measured: Sequence[float | None], limit: float) -> int | None:
     past = (layer for layer, size in enumerate(measured) if size is None or size > limit)
     return next(past, None)
+
+
+def _option_name(case: Case, key: str, option: str) -> str:
+    return f"level {option}" if case.questions[key]["type"] == "score" else option
 
 
 def _squared(states: Floats) -> Floats:

@@ -21,12 +21,11 @@ from .cases import Case
 from .recording import Answerer, Outcome, Prompt, Source
 
 _BUNDLE_PRECISIONS = {"fp32": "float32", "fp16": "float16"}
-
-_BEFORE, _AFTER = 15, 25
+_BEFORE, _AFTER = 15, 25  # characters shown around the place where two prompts part
 
 
 class Local(Answerer):
-    """The model words its own prompts. `trusted` lets the code in `folder` check them."""
+    """The model writes its own prompts. `trusted` lets the code in `folder` check them."""
 
     def __init__(self, model: LocalModel, folder: Path, *, trusted: bool = False) -> None:
         self._model, self._folder, self._trusted = model, folder, trusted
@@ -80,14 +79,14 @@ def misworded(
     cases: Sequence[Case], folder: Path, codes: Sequence[str], limits: Limits
 ) -> list[str]:
     """For each prompt that differs, the place where it starts to."""
-    wordings, found = (OwnTemplate(codes), SnapshotTemplate(folder, codes)), []
+    templates, found = (OwnTemplate(codes), SnapshotTemplate(folder, codes)), []
     for case in cases:
         for key, given in case.questions.items():
             question, place = parse_question(given, limits), f"{case.name}, {key}"
             try:
                 ours, theirs = (
-                    wording.state_block(case.state) + AFTER_STATE + wording.question_block(question)
-                    for wording in wordings
+                    each.state_block(case.state) + AFTER_STATE + each.question_block(question)
+                    for each in templates
                 )
             except RequestError as error:
                 found.append(f"{place}: the checkpoint's code refuses it ({error})")

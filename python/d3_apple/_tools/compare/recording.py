@@ -14,8 +14,7 @@ from ..._core.questions import probabilities_of
 from ..._core.types import Floats
 from .cases import Case
 
-UPSTREAM = "upstream"
-
+UPSTREAM = "upstream"  # the backend of a target that is the checkpoint's own runtime
 FORMAT = "d3-apple-recording"
 FORMAT_VERSION = 1
 
@@ -163,9 +162,7 @@ def _source(given: Mapping[str, Any]) -> Source:
 
 def _outcome(row: Mapping[str, Any]) -> Outcome:
     for probabilities in row["probabilities"].values():
-        if not probabilities or not all(
-            0 <= probability <= 1 for probability in probabilities.values()
-        ):
+        if not probabilities or not all(0 <= p <= 1 for p in probabilities.values()):
             raise ValueError("a probability is not from 0 to 1")
     return Outcome(
         row["probabilities"],

@@ -12,7 +12,7 @@ from ..machine import describe_machine, installed_versions
 from .checks import Check, Result, basic_checks
 from .own_model import model_checks
 from .paths import coreml_checks, real_heads_checks, tiny_checks
-from .under_test import real_heads_subject, tiny_subject
+from .under_test import real_heads_model, tiny_model
 
 _PACKAGES = (
     *("d3-apple", "mlx", "mlx-vlm", "coremltools", "numpy", "tokenizers", "pillow"),
@@ -51,6 +51,6 @@ def examine(model: Path | None, compute_units: str | None) -> Iterator[Result]:
 
 def machine_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
     yield from basic_checks()
-    yield from tiny_checks(tiny_subject(scratch), scratch)
-    yield from real_heads_checks(real_heads_subject(scratch))
+    yield from tiny_checks(tiny_model(scratch), scratch)
+    yield from real_heads_checks(real_heads_model(scratch))
     yield from coreml_checks(scratch, compute_units)

@@ -57,16 +57,16 @@ def _checkpoint_checks(folder: Path) -> Iterator[Check]:
         return f"every byte of {name} matches its manifest"
 
     first_of_each_kind = {case.kind: case for case in reversed(builtin_cases())}
-    subject = ModelUnderTest(lambda: folder, list(first_of_each_kind.values()), small=False)
+    model = ModelUnderTest(lambda: folder, list(first_of_each_kind.values()), small=False)
     yield Check("your model: files", files, REFETCH)
     yield Check(
         "your model: plain float32",
-        subject.set_reference,
+        model.set_reference,
         "if it is too large for float32 here, use d3 compare with a recording made elsewhere",
     )
     yield Check(
         "your model: default path",
-        partial(subject.try_path, BackendOptions()),
+        partial(model.try_path, BackendOptions()),
         "try --dtype float16 or float32; d3 compare names the first layer that differs",
     )
 

@@ -15,14 +15,14 @@ from ..._core.errors import BackendError
 from ..compare.targets import DTYPES, open_local
 from ..machine import installed_versions
 from .checks import LABELLED, REPORT_IT, Check, Skip, require_mlx, right_answers
-from .under_test import NOTHING_SAVED, PLAIN, ModelUnderTest
+from .under_test import REFERENCE, UNOPTIMIZED, ModelUnderTest
 
 _SMALL_SLICE = 2**17
-_USE_VLM = f"use --backend mlx-vlm for now, and {REPORT_IT}"
-
-_WEIGHTS = ("fp32", "fp16", "int8")
 _TEXT_BUCKET, _VISION_BUCKET = 384, 320
-_REMEDIES = {
+_WEIGHTS = ("fp32", "fp16", "int8")
+
+_USE_VLM = f"use --backend mlx-vlm for now, and {REPORT_IT}"
+_COREML_REMEDIES = {
     "coreml": f"try other --compute-units, or else use --backend mlx and {REPORT_IT}",
     "coreml-sim": f"pip install --upgrade 'd3-apple[coreml]', or else {REPORT_IT}",
 }
@@ -31,11 +31,11 @@ _REMEDIES = {
 def tiny_checks(tiny: ModelUnderTest, scratch: Path) -> Iterator[Check]:
     """Each fast path alone, so that a failure has an address."""
     yield Check("plain float32", tiny.set_reference)
-    for saving in fields(Optimizations):
-        alone = replace(PLAIN, optimizations=replace(NOTHING_SAVED, **{saving.name: True}))
-        name = f"fast path: {saving.name.replace('_', ' ')}"
+    for switch in fields(Optimizations):
+        alone = replace(REFERENCE, optimizations=replace(UNOPTIMIZED, **{switch.name: True}))
+        name = f"fast path: {switch.name.replace('_', ' ')}"
         yield Check(name, partial(tiny.try_path, alone), _USE_VLM)
-    sliced = replace(PLAIN, slice_bytes=_SMALL_SLICE)
+    sliced = replace(REFERENCE, slice_bytes=_SMALL_SLICE)
     yield Check("long prompts in slices", partial(tiny.try_path, sliced), _USE_VLM)
     yield Check(
         "8-bit MLX bundle",
@@ -66,22 +66,22 @@ def real_heads_checks(wide: ModelUnderTest) -> Iterator[Check]:
         )
 
 
-def _mlx_vlm(subject: ModelUnderTest, dtype: str) -> str:
+def _mlx_vlm(tested: ModelUnderTest, dtype: str) -> str:
     if not installed_versions(["mlx-vlm"]):
         raise Skip("it is not installed; pip install 'd3-apple[mlx-vlm]'")
     if dtype != "float32" and not require_mlx().metal.is_available():
         raise Skip("without Metal, it would first spend long compiling C++ for this precision")
-    return subject.try_path(BackendOptions(dtype=dtype), "mlx-vlm")
+    return tested.try_path(BackendOptions(dtype=dtype), "mlx-vlm")
 
 
-def _eight_bit(subject: ModelUnderTest, folder: Path) -> str:
-    subject.require_reference()
+def _eight_bit(tested: ModelUnderTest, folder: Path) -> str:
+    tested.require_reference()
     from d3_convert.mlx_bundle import write_bundle
 
-    write_bundle(open_checkpoint(subject.folder), folder, bits=8)
+    write_bundle(open_checkpoint(tested.folder), folder, bits=8)
     # In float32 the CPU would widen the weights, and never run the quantised product.
     with open_local(folder, "mlx", BackendOptions(dtype="float16")) as model:
-        return subject.hold(model)
+        return tested.hold(model)
 
 
 def coreml_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
@@ -92,7 +92,7 @@ def coreml_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
         options = BackendOptions(compute_units=compute_units if backend == "coreml" else None)
         for weights, bundle in bundles.items():
             examine = partial(_try_bundle, sample, bundle, backend, options)
-            yield Check(f"{backend}, {weights}", examine, _REMEDIES[backend])
+            yield Check(f"{backend}, {weights}", examine, _COREML_REMEDIES[backend])
 
 
 def require_backend(backend: str) -> None:
@@ -124,7 +124,7 @@ def _try_bundle(
         try:
             return f"{answers}, and {sample.hold(model)}"
         except Skip:
-            return f"{answers}; there are no plain answers to compare with"
+            return f"{answers}; there are no reference answers to compare with"
 
 
 @contextmanager

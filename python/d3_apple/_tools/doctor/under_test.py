@@ -1,4 +1,4 @@
-"""The models that are examined, each with the answers of the plain float32 path."""
+"""The models that are examined, each with the answers of the float32 reference implementation."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -25,8 +25,8 @@ from ..compare.targets import open_local
 from ..synthetic import train_tokenizer, write_random_checkpoint
 from .checks import Failure, Skip, require_mlx
 
-NOTHING_SAVED = Optimizations(**{saving.name: False for saving in fields(Optimizations)})
-PLAIN = BackendOptions(dtype="float32", scan="plain", optimizations=NOTHING_SAVED)
+UNOPTIMIZED = Optimizations(**{switch.name: False for switch in fields(Optimizations)})
+REFERENCE = BackendOptions(dtype="float32", scan="plain", optimizations=UNOPTIMIZED)
 
 # Narrow, but with d3-edge's heads: Metal picks its kernels by their number and size.
 REAL_HEADS = Architecture(
@@ -68,7 +68,7 @@ class ModelUnderTest:
         require_mlx()
         with (
             _cpu() if self.small else nullcontext(),
-            open_local(self.folder, "mlx", PLAIN) as model,
+            open_local(self.folder, "mlx", REFERENCE) as model,
         ):
             outcomes = list(map(model.answer, self.cases))
             for outcome in outcomes:
@@ -81,7 +81,7 @@ class ModelUnderTest:
 
     def require_reference(self) -> None:
         if not self._expected:
-            raise Skip("the plain path gave no answers to compare with")
+            raise Skip("the reference gave no answers to compare with")
 
     def try_path(self, options: BackendOptions, backend: str = "mlx") -> str:
         self.require_reference()
@@ -89,7 +89,7 @@ class ModelUnderTest:
             return self.hold(model)
 
     def hold(self, model: Answerer) -> str:
-        """Hold another form of this model to the plain answers."""
+        """Hold another form of this model to the reference's answers."""
         self.require_reference()
         found = Differences.between(self.cases, self._expected, list(map(model.answer, self.cases)))
         for refusal in found.refused:
@@ -97,25 +97,25 @@ class ModelUnderTest:
         largest = max(difference.size for difference in found.answered)
         allowed = SAME_IN_FLOAT32 if model.source.precision == "float32" else SAME_IN_16_BITS
         if largest > allowed:
-            raise Failure(f"off the plain path by {largest:.2g}, where {allowed:g} is allowed")
-        # In 16 bits the tolerance is wide enough for a fault to hide in, but the states show it.
+            raise Failure(f"off the reference by {largest:.2g}, where {allowed:g} is allowed")
+        # In 16 bits the tolerance is wide enough for a bug to hide in, but the states show it.
         if allowed == SAME_IN_16_BITS and self._layers and model.gives_layers:
             moved = distances(self._layers, self._layers_of(model))
             if (layer := first_past(moved, DIVERGED_IN_16_BITS)) is not None:
-                raise Failure(f"off the plain path from layer {layer} on")
-        return f"within {largest:.1e} of the plain path"
+                raise Failure(f"off the reference from layer {layer} on")
+        return f"within {largest:.1e} of the reference"
 
     def _layers_of(self, model: Answerer) -> list[Floats]:
         return model.layers(self.cases[0], next(iter(self.cases[0].questions)))
 
 
-def tiny_subject(scratch: Path) -> ModelUnderTest:
+def tiny_model(scratch: Path) -> ModelUnderTest:
     image, clip = _noise(256, 256), _noise(4, 64, 96)
     text = Case("text", _STATE, _QUESTIONS)
     return _random(scratch / "tiny", TINY, [text, Case("media", None, _QUESTIONS, [image], [clip])])
 
 
-def real_heads_subject(scratch: Path) -> ModelUnderTest:
+def real_heads_model(scratch: Path) -> ModelUnderTest:
     cases = [Case("video", _STATE, _QUESTIONS, videos=[_noise(2, 96, 128)])]
     return _random(scratch / "real-heads", REAL_HEADS, cases)
 
@@ -134,7 +134,7 @@ def _noise(*shape: int) -> object:
 
 @contextmanager
 def _cpu() -> Iterator[None]:
-    """So that a fault in the GPU cannot be on both sides of a comparison."""
+    """So that a bug in the GPU cannot be on both sides of a comparison."""
     import mlx.core as mx
 
     from ..._backends.mlx.thread import on_mlx_thread

@@ -44,6 +44,40 @@ class Clip:
     problems: tuple[Problem, ...] = ()
 
 
+@dataclass
+class Recording:
+    """It fills as the model looks, so a run that is stopped keeps what it has seen."""
+
+    clip: Clip
+    looks: dict[str, list[tuple[float, float]]] = field(default_factory=dict)  # time, probability
+    seconds: float = 0
+    finished: bool = False
+    refusal: Problem | None = None
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return (self.refusal,) if self.refusal else self.clip.problems
+
+    def record(
+        self, model: Model, rules: Mapping[str, Rule], settings: Settings
+    ) -> Iterator[float]:
+        """Watch the clip as `d3 watch` would, and yield the seconds seen after each look."""
+        if file := self.clip.file:
+            scored = {name: rule for name, rule in rules.items() if name in self.clip.spans}
+            events = events_of(model, file, scored, replace(settings, looks=True), TIMEOUT)
+            try:
+                with closing(events):
+                    for event in events:
+                        if event["event"] == "look":
+                            for name, probability in event["probabilities"].items():
+                                self.looks.setdefault(name, []).append((event["time"], probability))
+                            self.seconds = event["time"] + 1 / settings.rate
+                            yield self.seconds
+            except RequestError as error:
+                self.refusal = Problem(self.clip.origin, "refused", str(error), tuple(scored))
+        self.finished = True
+
+
 def read_clip(row: Row, folder: Path, rules: Collection[str]) -> Clip:
     origin = Origin.of(row)
     spans: dict[str, list[Period]] = {}
@@ -86,7 +120,7 @@ def _check_length(file: File, spans: Mapping[str, list[Period]]) -> None:
         if periods and periods[-1].start > seconds + frame:
             raise RequestError(
                 f"rule {name!r}: a span starts at {periods[-1].start:g} s, but {file.name} lasts "
-                f"{seconds + frame:.1f} s; give times in seconds from its beginning"
+                f"{seconds + frame:.1f} s; give times in seconds from its start"
             )
 
 
@@ -138,37 +172,3 @@ def _seconds(given: Any) -> float:
         hours, minutes, seconds = clock.groups("0")
         return 3600 * int(hours) + 60 * int(minutes) + float(seconds)
     raise RequestError(f'a time is seconds from 0, or "m:ss", not {given!r}')
-
-
-@dataclass
-class Recording:
-    """It fills as the model looks, so a run that is stopped keeps what it has seen."""
-
-    clip: Clip
-    looks: dict[str, list[tuple[float, float]]] = field(default_factory=dict)  # time, probability
-    seconds: float = 0
-    finished: bool = False
-    refusal: Problem | None = None
-
-    @property
-    def problems(self) -> tuple[Problem, ...]:
-        return (self.refusal,) if self.refusal else self.clip.problems
-
-    def record(
-        self, model: Model, rules: Mapping[str, Rule], settings: Settings
-    ) -> Iterator[float]:
-        """Watch the clip as `d3 watch` would, and yield the seconds seen after each look."""
-        if file := self.clip.file:
-            scored = {name: rule for name, rule in rules.items() if name in self.clip.spans}
-            events = events_of(model, file, scored, replace(settings, looks=True), TIMEOUT)
-            try:
-                with closing(events):
-                    for event in events:
-                        if event["event"] == "look":
-                            for name, probability in event["probabilities"].items():
-                                self.looks.setdefault(name, []).append((event["time"], probability))
-                            self.seconds = event["time"] + 1 / settings.rate
-                            yield self.seconds
-            except RequestError as error:
-                self.refusal = Problem(self.clip.origin, "refused", str(error), tuple(scored))
-        self.finished = True

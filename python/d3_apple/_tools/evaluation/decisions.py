@@ -67,9 +67,8 @@ def decide(model: Model, case: Case, *, flip: bool) -> Outcome:
             message = f"question {key!r}: {answer['message']}"
             problems.append(Problem(case.origin, "refused", message, (key,)))
         else:
-            decisions.append(
-                Decision(case, key, question, label, option_probabilities(question, answer))
-            )
+            probabilities = option_probabilities(question, answer)
+            decisions.append(Decision(case, key, question, label, probabilities))
     if flip:
         flips = _flips(model, case, decisions)
         decisions = [replace(decision, flipped=flips.get(decision.key)) for decision in decisions]

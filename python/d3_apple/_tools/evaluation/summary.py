@@ -17,8 +17,7 @@ from .decisions import Decision, Outcome
 BINS = 10
 _INNER_EDGES = [number / BINS for number in range(1, BINS)]
 _LEAST_PROBABILITY = 1e-12
-_Z = NormalDist().inv_cdf(0.975)
-
+_Z = NormalDist().inv_cdf(0.975)  # for a 95% interval
 _MOST_MISTAKES = 20
 
 
@@ -55,92 +54,13 @@ class Figures:
     reliability: list[Bin]
 
 
-def figures(answered: Sequence[Decision], refused: int = 0, unreadable: int = 0) -> Figures:
-    total = len(answered) + refused + unreadable
-    right = sum(decision.is_right for decision in answered)
-    bins = _reliability(answered)
-    gaps = sum(bin_.count * abs(bin_.confidence - bin_.accuracy) for bin_ in bins)
-    soft = [(d.probabilities, d.label.spread) for d in answered if d.label.spread]
-    flips = [decision.flipped for decision in answered if decision.flipped is not None]
-    return Figures(
-        accuracy=right / total if total else None,
-        accuracy_interval=_wilson_interval(right, total) if total else None,
-        answered_accuracy=right / len(answered) if answered else None,
-        decisions=total,
-        right=right,
-        wrong=len(answered) - right,
-        refused=refused,
-        unreadable=unreadable,
-        brier=_mean(_squared_error(d.probabilities, _certainty(d)) for d in answered),
-        calibration_error=gaps / len(answered) if answered else None,
-        soft_brier=_mean(_squared_error(probabilities, spread) for probabilities, spread in soft),
-        kl=_mean(_divergence(probabilities, spread) for probabilities, spread in soft),
-        flip_rate=_mean(flips),
-        flips=sum(flips),
-        reversed=len(flips),
-        reliability=bins,
-    )
-
-
-def confusion(answered: Iterable[Decision]) -> dict[str, dict[str, int]]:
-    """Counts by label and then by answer, without the pairs that never came up."""
-    table: dict[str, Counter[str]] = defaultdict(Counter)
-    for decision in answered:
-        table[decision.expected][decision.answer] += 1
-    return {label: dict(counts) for label, counts in table.items()}
-
-
-def _reliability(answered: Iterable[Decision]) -> list[Bin]:
-    members = defaultdict(list)
-    for decision in answered:
-        members[bisect_left(_INNER_EDGES, max(decision.probabilities))].append(decision)
-    return [
-        Bin(
-            low=number / BINS,
-            high=(number + 1) / BINS,
-            count=len(decisions),
-            confidence=fmean(max(decision.probabilities) for decision in decisions),
-            accuracy=fmean(decision.is_right for decision in decisions),
-        )
-        for number, decisions in sorted(members.items())
-    ]
-
-
-def _certainty(decision: Decision) -> list[float]:
-    return [float(place == decision.label.option) for place in range(len(decision.probabilities))]
-
-
-def _squared_error(probabilities: Sequence[float], truth: Sequence[float]) -> float:
-    return math.dist(probabilities, truth) ** 2
-
-
-def _divergence(probabilities: Sequence[float], truth: Sequence[float]) -> float:
-    pairs = zip(probabilities, truth, strict=True)
-    return sum(
-        true * math.log(true / max(probability, _LEAST_PROBABILITY))
-        for probability, true in pairs
-        if true
-    )
-
-
-def _wilson_interval(right: int, total: int) -> tuple[float, float]:
-    middle = (right + _Z**2 / 2) / (total + _Z**2)
-    reach = _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4) / (total + _Z**2)
-    return max(0.0, middle - reach), min(1.0, middle + reach)
-
-
-def _mean(values: Iterable[float]) -> float | None:
-    values = list(values)
-    return fmean(values) if values else None
-
-
 @dataclass(frozen=True)
 class QuestionSummary:
     """Rows may word one id differently, so `options` has all that any of them offered."""
 
     figures: Figures
     types: list[str]
-    wordings: list[str]
+    instructions: list[str]
     options: list[str]
     confusion: dict[str, dict[str, int]]
 
@@ -224,10 +144,85 @@ def _question(group: _Group) -> QuestionSummary:
     return QuestionSummary(
         figures=group.figures(),
         types=list(dict.fromkeys(question.type for question in asked)),
-        wordings=list(dict.fromkeys(question.instructions for question in asked)),
+        instructions=list(dict.fromkeys(question.instructions for question in asked)),
         options=list(dict.fromkeys(name for question in asked for name in option_names(question))),
         confusion=confusion(group.answered),
     )
+
+
+def figures(answered: Sequence[Decision], refused: int = 0, unreadable: int = 0) -> Figures:
+    total = len(answered) + refused + unreadable
+    right = sum(decision.is_right for decision in answered)
+    bins = _reliability(answered)
+    gaps = sum(bin_.count * abs(bin_.confidence - bin_.accuracy) for bin_ in bins)
+    soft = [(d.probabilities, d.label.spread) for d in answered if d.label.spread]
+    flips = [decision.flipped for decision in answered if decision.flipped is not None]
+    return Figures(
+        accuracy=right / total if total else None,
+        accuracy_interval=_wilson_interval(right, total) if total else None,
+        answered_accuracy=right / len(answered) if answered else None,
+        decisions=total,
+        right=right,
+        wrong=len(answered) - right,
+        refused=refused,
+        unreadable=unreadable,
+        brier=_mean(_squared_error(d.probabilities, _certainty(d)) for d in answered),
+        calibration_error=gaps / len(answered) if answered else None,
+        soft_brier=_mean(_squared_error(probabilities, spread) for probabilities, spread in soft),
+        kl=_mean(_divergence(probabilities, spread) for probabilities, spread in soft),
+        flip_rate=_mean(flips),
+        flips=sum(flips),
+        reversed=len(flips),
+        reliability=bins,
+    )
+
+
+def confusion(answered: Iterable[Decision]) -> dict[str, dict[str, int]]:
+    """Counts by label and then by answer, without the pairs that never came up."""
+    table: dict[str, Counter[str]] = defaultdict(Counter)
+    for decision in answered:
+        table[decision.expected][decision.answer] += 1
+    return {label: dict(counts) for label, counts in table.items()}
+
+
+def _reliability(answered: Iterable[Decision]) -> list[Bin]:
+    members = defaultdict(list)
+    for decision in answered:
+        members[bisect_left(_INNER_EDGES, max(decision.probabilities))].append(decision)
+    return [
+        Bin(
+            low=number / BINS,
+            high=(number + 1) / BINS,
+            count=len(decisions),
+            confidence=fmean(max(decision.probabilities) for decision in decisions),
+            accuracy=fmean(decision.is_right for decision in decisions),
+        )
+        for number, decisions in sorted(members.items())
+    ]
+
+
+def _certainty(decision: Decision) -> list[float]:
+    return [float(place == decision.label.option) for place in range(len(decision.probabilities))]
+
+
+def _squared_error(probabilities: Sequence[float], truth: Sequence[float]) -> float:
+    return math.dist(probabilities, truth) ** 2
+
+
+def _divergence(probabilities: Sequence[float], truth: Sequence[float]) -> float:
+    pairs = zip(probabilities, truth, strict=True)
+    return sum(true * math.log(true / max(p, _LEAST_PROBABILITY)) for p, true in pairs if true)
+
+
+def _wilson_interval(right: int, total: int) -> tuple[float, float]:
+    middle = (right + _Z**2 / 2) / (total + _Z**2)
+    reach = _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4) / (total + _Z**2)
+    return max(0.0, middle - reach), min(1.0, middle + reach)
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    values = list(values)
+    return fmean(values) if values else None
 
 
 def _latency(seconds: list[float]) -> dict[str, float] | None:

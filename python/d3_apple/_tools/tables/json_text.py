@@ -16,7 +16,7 @@ _BEFORE_ITEM = re.compile(r"[\s\ufeff]*[\[,]\s*")
 
 
 class TextError(RequestError):
-    """A fault in JSON or YAML text, whose `line` counts from 1."""
+    """An error in JSON or YAML text, whose `line` counts from 1."""
 
     def __init__(self, message: object, line: int) -> None:
         super().__init__(str(message))
@@ -32,8 +32,8 @@ def json_values(text: str, limits: Limits) -> Iterator[tuple[int, Any]]:
             value, position = _DECODER.raw_decode(text, gap.end())
         except json.JSONDecodeError as error:
             reason = f"{error.msg[0].lower()}{error.msg[1:]}".removesuffix(" at")
-            fault = f"not JSON: {reason} at column {error.colno}{json_advice(text, error.pos)}"
-            raise TextError(fault, error.lineno) from None
+            message = f"not JSON: {reason} at column {error.colno}{json_advice(text, error.pos)}"
+            raise TextError(message, error.lineno) from None
         except RecursionError:
             raise TextError(too_deep(limits), line) from None
         except RequestError as error:
@@ -55,7 +55,7 @@ def json_items(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def too_deep(limits: Limits) -> RequestError:
-    """The refusal of nesting that no parser should follow to its end."""
+    """The error for nesting that no parser should follow to its end."""
     if limits.json_depth < sys.getrecursionlimit() // 4:
         return over_limit(limits, "json_depth", "the nesting is too deep")
     return RequestError("the nesting is deeper than Python can read; flatten it")

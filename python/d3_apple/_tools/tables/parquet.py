@@ -66,7 +66,9 @@ def _plain(fields: dict[str, Any]) -> dict[str, Any]:
         }
     for name in fields.keys() & {"images", "videos"}:
         given = fields[name]
-        fields[name] = [_medium(item) for item in (given if isinstance(given, list) else [given])]
+        fields[name] = [
+            _media_item(item) for item in (given if isinstance(given, list) else [given])
+        ]
     return {name: _json_value(value) for name, value in fields.items()}
 
 
@@ -74,7 +76,7 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _medium(value: object) -> object:
+def _media_item(value: object) -> object:
     """A path, or embedded bytes as a data URL. The Hub's data sets store both in one struct."""
     if isinstance(value, dict):
         value = value.get("bytes") or value.get("path")

@@ -46,7 +46,7 @@ class Request:
     def ask(self, model: "Model") -> "Response":
         return model.system_one(self.state, self.questions, self.images, self.videos)
 
-    def faults(self, limits: Limits) -> dict[str, str]:
+    def question_errors(self, limits: Limits) -> dict[str, str]:
         """What is wrong with each question that no model could answer."""
         parsed = parse_questions(self.questions, limits)
         return {key: q["message"] for key, q in parsed.items() if not isinstance(q, Question)}
@@ -72,7 +72,7 @@ def make_request(
     """Check a row, and find its media from `folder`.
 
     `added` brings more questions and media, and a state that takes the place of the row's.
-    A fault inside one question is left for `Request.faults`, or for the model's answer.
+    An error inside one question is left for `Request.question_errors`, or for the model's answer.
     """
     added = added or Request()
     for name in fields:
@@ -85,7 +85,7 @@ def make_request(
         (*_media(fields, "videos", folder), *added.videos),
     )
     check_value(request.state, "the state", limits)
-    request.faults(limits)  # raises what is wrong with the questions as a whole
+    request.question_errors(limits)  # raises what is wrong with the questions as a whole
     return request
 
 

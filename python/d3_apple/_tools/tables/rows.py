@@ -1,4 +1,4 @@
-"""The rows of a JSON, JSON Lines or YAML file, each with its line and its own fault, if any.
+"""The rows of a JSON, JSON Lines or YAML file, each with its line and its own error, if any.
 
 What a row means is left to the caller; `request.make_request` reads it as a request.
 """
@@ -47,7 +47,7 @@ class RowFile:
 
 
 def read_rows(source: str | os.PathLike[str], limits: Limits) -> RowFile:
-    """Open a file, or standard input for "-". A fault that leaves no row readable is raised."""
+    """Open a file, or standard input for "-". An error that leaves no row readable is raised."""
     name, path, lines = source_name(source), Path(source), read_lines(source)
     head = _first_two(lines)
     filled = [line for line in map(_bare, head) if line]

@@ -48,8 +48,10 @@ def yaml_documents(text: str, limits: Limits) -> list[yaml.Node]:
         line, column = (mark.line, mark.column) if mark else (0, 0)
         if "nesting depth" in str(error):  # LibYAML looks ahead, and may get there first
             raise TextError(too_deep(limits), line + 1) from None
-        fault = f"not YAML: {error.problem} at column {column + 1}{yaml_advice(text, line, column)}"
-        raise TextError(fault, line + 1) from None
+        message = (
+            f"not YAML: {error.problem} at column {column + 1}{yaml_advice(text, line, column)}"
+        )
+        raise TextError(message, line + 1) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise TextError(f"not YAML: it holds U+{error.character:04X}", line) from None

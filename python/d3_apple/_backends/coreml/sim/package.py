@@ -96,9 +96,9 @@ class Package:
         dtype = _schema("MIL").DataType.Name(tensor.dataType)
         shape = tuple(dimension.constant.size for dimension in tensor.dimensions)
         if dtype not in _DTYPES or not all(shape):
-            fault = "has no fixed shape" if dtype in _DTYPES else f"is {dtype}"
+            reason = "has no fixed shape" if dtype in _DTYPES else f"is {dtype}"
             raise BackendError(
-                f"coreml-sim cannot run {self.path}: {name} {fault}; use --backend coreml on a Mac"
+                f"coreml-sim cannot run {self.path}: {name} {reason}; use --backend coreml on a Mac"
             )
         return Declared(name, _DTYPES[dtype], shape)
 

@@ -50,9 +50,8 @@ def trace(looks: Sequence[tuple[float, float]], seconds: float) -> str:
     """A polyline in a box 1000 by 100. Hours of looks thin to each column's highest and lowest."""
     columns: dict[int, list[float]] = {}
     for time, probability in looks:
-        columns.setdefault(round(_PLOT_COLUMNS * time / seconds), []).append(
-            100 * (1 - probability)
-        )
+        column = round(_PLOT_COLUMNS * time / seconds)
+        columns.setdefault(column, []).append(100 * (1 - probability))
     return " ".join(
         f"{column},{height:.1f}"
         for column, heights in columns.items()
