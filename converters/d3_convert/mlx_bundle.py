@@ -11,7 +11,6 @@ import d3_apple._backends.mlx  # noqa: F401 (the fast BLAS must load before MLX)
 # isort: split
 import mlx.core as mx
 
-from d3_apple._backends.mlx.device import from_numpy
 from d3_apple._checkpoints import checkpoint as files
 from d3_apple._checkpoints import manifest
 from d3_apple._checkpoints.checkpoint import Checkpoint
@@ -67,8 +66,8 @@ def _convert_tensor(weights: Weights, name: str, bits: int | None) -> dict[str, 
     prefix = next(prefix for prefix in MLX_PREFIXES if name.startswith(prefix))
     renamed = MLX_PREFIXES[prefix] + name.removeprefix(prefix)
     if is_offset_norm(name):
-        return {renamed: from_numpy(weights[name])}  # float32: bfloat16 would round 1 + weight
-    tensor = from_numpy(weights.stored(name))
+        return {renamed: mx.array(weights[name])}  # float32: bfloat16 would round 1 + weight
+    tensor = mx.array(weights.stored(name))
     if tensor.ndim > 2:
         return {renamed: mx.contiguous(mx.moveaxis(tensor, 1, -1))}
     is_text_matrix = prefix == "language_model." and tensor.ndim == 2

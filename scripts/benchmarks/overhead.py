@@ -95,8 +95,8 @@ def count_operations(checkpoint: Checkpoint, optimizations: Optimizations) -> tu
 
     with ExitStack() as stack:
         for target, name, value in [
-            (device, "on_metal", lambda: True),
-            (device, "usable_memory", lambda: 2**40),
+            (device, "current", device.Metal),
+            (device.Metal, "usable_memory", lambda _: 2**40),
             (scan, "disagreement", lambda *_: None),
             (mx.fast, "rms_norm", one_operation),
             (mx.fast, "layer_norm", one_operation),

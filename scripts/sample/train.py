@@ -19,7 +19,7 @@ from d3_apple._checkpoints import checkpoint, manifest
 from d3_apple._checkpoints.catalog import SAMPLE, SAMPLE_FOLDER
 from d3_apple._checkpoints.config import read_config
 from d3_apple._checkpoints.shapes import EMBEDDINGS, POSITION_TABLE
-from d3_apple._checkpoints.tensors import narrow, write_tensors
+from d3_apple._checkpoints.tensors import write_tensors
 from d3_apple._checkpoints.weights import SINGLE_FILE
 from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import FramePair, Visual
@@ -132,7 +132,7 @@ def train_text(
 def save(folder: Path, network: Network, readout: Tensor) -> None:
     weights = {name: weight.detach().numpy() for name, weight in network.weights.items()}
     layout = {name: ("BF16", weight.shape) for name, weight in weights.items()}
-    write_tensors(folder / SINGLE_FILE, layout, lambda name: narrow(weights[name]))
+    write_tensors(folder / SINGLE_FILE, layout, weights.__getitem__)
     rows = F.pad(readout, (0, 0, 0, len(CODES) - len(readout))).numpy()
     write_tensors(folder / checkpoint.READOUT, {"weight": ("F32", rows.shape)}, lambda _: rows)
     files = sorted(path for path in folder.iterdir() if path.name != manifest.MANIFEST)

@@ -13,7 +13,7 @@ from . import manifest
 from .config import Config, Decision, read_config, read_decision
 from .documents import damaged, reading_json, require_file
 from .shapes import is_offset_norm
-from .tensors import list_tensors, widen
+from .tensors import list_tensors
 from .weights import INDEX, SINGLE_FILE, Weights, weight_files
 
 CONFIG = "config.json"
@@ -118,7 +118,7 @@ def _unrelated(converted: Path, snapshot: Path, parts: str) -> CheckpointError:
 def _norms_are_whole(converted: Weights, original: Weights) -> bool:
     """Settle by comparison whether a conversion added the 1 to its norms."""
     names = [name for name in original.shapes if is_offset_norm(name)]
-    stored = np.concatenate([widen(converted.stored(name)) for name in names])
+    stored = np.concatenate([converted.stored(name).astype(np.float32) for name in names])
     whole = np.concatenate([original[name] for name in names])
     for offset in (0, 1):
         if np.allclose(stored + offset, whole, rtol=0.01, atol=0.01):  # bfloat16 keeps 8 bits
@@ -148,7 +148,7 @@ def _read_readout(path: Path, hidden_size: int) -> Floats:
     found = {name: list(tensor.shape) for name, tensor in tensors.items()}
     if found != (expected := {"weight": [MAX_OPTIONS, hidden_size]}):
         raise damaged(path, f"it holds {found}, not {expected}")
-    return widen(tensors["weight"].read())
+    return tensors["weight"].read().astype(np.float32)
 
 
 def _read_added_tokens(path: Path) -> dict[str, int]:

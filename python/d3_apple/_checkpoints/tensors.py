@@ -1,7 +1,7 @@
 """Tensors in a safetensors file, read and written with NumPy alone.
 
-The `safetensors` package cannot give NumPy a bfloat16 tensor or a few rows of one, and every
-backend needs just that from the embedding table.
+Every backend reads a few rows of the embedding table at a time. The `safetensors` package either
+maps the file, and dies of SIGBUS if it shrinks, or is far slower at that.
 """
 
 import json
@@ -13,14 +13,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from .._core.types import Floats, Ints
+from .._core.types import Ints
 from .documents import damaged, require_file
 
-# NumPy has no bfloat16, so those values travel as their bits.
-_STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "U32": "<u4"}
+_STORAGE: dict[str, DTypeLike] = {
+    "BF16": ml_dtypes.bfloat16,
+    "F16": np.float16,
+    "F32": np.float32,
+    "U32": np.uint32,
+}
 _LARGEST_READ = 2**30  # macOS refuses 2 GiB at once
 
 
@@ -65,23 +70,6 @@ class Tensor:
         return values[order]
 
 
-def widen(stored: NDArray[Any]) -> Floats:
-    """The float32 values of what a `Tensor` gave."""
-    if stored.dtype == np.uint16:
-        return np.asarray(np.left_shift(stored, 16, dtype=np.uint32).view(np.float32))
-    return stored.astype(np.float32, copy=False)
-
-
-def narrow(values: Floats) -> NDArray[np.uint16]:
-    """The bits of the nearest bfloat16 values, with ties to even."""
-    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
-    rounded = (bits >> 16) & 1
-    rounded += 0x7FFF
-    rounded += bits
-    rounded >>= 16
-    return rounded.astype(np.uint16)
-
-
 def list_tensors(path: Path) -> dict[str, Tensor]:
     size = require_file(path).stat().st_size
     with path.open("rb") as file:
@@ -112,7 +100,7 @@ def write_tensors(
     layout: Mapping[str, tuple[str, tuple[int, ...]]],
     values: Callable[[str], NDArray[Any]],
 ) -> None:
-    """Write tensors of these types and shapes, holding only one in memory at a time."""
+    """Write tensors, rounded to these types, holding only one in memory at a time."""
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for name, (dtype, shape) in layout.items():
@@ -123,4 +111,4 @@ def write_tensors(
     with path.open("wb") as file:
         file.write(len(encoded).to_bytes(8, "little") + encoded)
         for name, (dtype, shape) in layout.items():
-            values(name).astype(_STORAGE[dtype], casting="equiv").reshape(shape).tofile(file)
+            values(name).astype(_STORAGE[dtype], copy=False).reshape(shape).tofile(file)

@@ -13,7 +13,7 @@ from .._core.types import Floats, Ints
 from .config import Config
 from .documents import REFETCH, damaged, reading_json
 from .shapes import backbone_shapes, is_offset_norm
-from .tensors import Tensor, list_tensors, widen
+from .tensors import Tensor, list_tensors
 
 INDEX = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
@@ -37,9 +37,9 @@ class Quantized:
     def rows(self, rows: Ints | None) -> Floats:
         shifts = np.arange(0, 32, self.bits, dtype=np.uint32)
         integers = (self.packed.rows(rows)[..., None] >> shifts) & np.uint32(2**self.bits - 1)
-        scales, biases = (widen(part.rows(rows))[..., None] for part in (self.scales, self.biases))
+        scales, biases = (part.rows(rows)[..., None] for part in (self.scales, self.biases))
         groups = integers.reshape(*scales.shape[:2], self.group_size).astype(np.float32)
-        return np.asarray(groups * scales + biases).reshape(len(groups), -1)
+        return np.asarray(groups * scales + biases, np.float32).reshape(len(groups), -1)
 
 
 class Weights:
@@ -71,11 +71,11 @@ class Weights:
 
     def __getitem__(self, name: str) -> Floats:
         """Float32 values in Transformers' shape. A norm is its whole scale, with the 1 added."""
-        values = widen(self.stored(name))
+        values = self.stored(name).astype(np.float32, copy=False)
         return values + 1 if is_offset_norm(name) and not self.norms_are_whole else values
 
     def stored(self, name: str) -> NDArray[Any]:
-        """The values at their stored precision (bfloat16 as its bits), in Transformers' shape."""
+        """The values at their stored precision, in Transformers' shape."""
         if name in self._quantized:
             return self._quantized[name].rows(None)
         values = self._tensors[name].read()
@@ -85,7 +85,7 @@ class Weights:
         """Some rows of a matrix, without reading the rest of it."""
         if name in self._quantized:
             return self._quantized[name].rows(rows)
-        return widen(self._tensors[name].rows(rows))
+        return self._tensors[name].rows(rows).astype(np.float32, copy=False)
 
     def quantized(self, name: str) -> Quantized | None:
         return self._quantized.get(name)

@@ -17,7 +17,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from .._checkpoints import checkpoint
 from .._checkpoints.config import AttentionMode, read_config
 from .._checkpoints.shapes import backbone_shapes, is_offset_norm
-from .._checkpoints.tensors import narrow, write_tensors
+from .._checkpoints.tensors import write_tensors
 from .._checkpoints.weights import SINGLE_FILE
 from .._core.questions import MAX_OPTIONS
 from .._core.types import Floats
@@ -98,7 +98,7 @@ def write_random_checkpoint(
     write_tensors(
         folder / SINGLE_FILE,
         {name: ("BF16", shape) for name, shape in shapes.items()},
-        lambda name: narrow(_random_tensor(name, shapes[name], seed)),
+        lambda name: _random_tensor(name, shapes[name], seed),
     )
     readout = (MAX_OPTIONS, written.text.hidden_size)
     write_tensors(

@@ -1,4 +1,4 @@
-"""Each fast path of the `mlx` backend against its plain twin."""
+"""Each fast path of the `mlx` backend against its reference implementation."""
 
 import functools
 import os
@@ -26,7 +26,7 @@ from support.cases import CORPUS, QUESTIONS, REQUESTS, STATE, largest_gap, proba
 from support.editing import editing_tensors
 from support.oracle import Oracle
 
-NOTHING_SAVED = Optimizations(**{field.name: False for field in fields(Optimizations)})
+UNOPTIMIZED = Optimizations(**{field.name: False for field in fields(Optimizations)})
 every_mode = pytest.mark.parametrize("mode", ATTENTION_MODES)
 
 
@@ -40,29 +40,31 @@ def ask(model, kind="video"):
 
 
 @pytest.fixture(scope="module")
-def plain(tiny):
+def reference(tiny):
     @functools.cache
-    def plain(mode, kind="video"):
-        return ask(load(tiny(mode), scan="plain", optimizations=NOTHING_SAVED), kind)
+    def reference(mode, kind="video"):
+        return ask(load(tiny(mode), scan="plain", optimizations=UNOPTIMIZED), kind)
 
-    return plain
+    return reference
 
 
 @every_mode
-@pytest.mark.parametrize("saving", [field.name for field in fields(Optimizations)])
-def test_each_saving_is_exact_alone_and_among_the_others(tiny, plain, mode, saving):
+@pytest.mark.parametrize("name", [field.name for field in fields(Optimizations)])
+def test_each_optimization_is_exact_alone_and_among_the_others(tiny, reference, mode, name):
     for optimizations in (
-        replace(NOTHING_SAVED, **{saving: True}),
-        Optimizations(**{saving: False}),
+        replace(UNOPTIMIZED, **{name: True}),
+        Optimizations(**{name: False}),
     ):
-        assert largest_gap(ask(load(tiny(mode), optimizations=optimizations)), plain(mode)) < 1e-5
+        assert (
+            largest_gap(ask(load(tiny(mode), optimizations=optimizations)), reference(mode)) < 1e-5
+        )
 
 
 @every_mode
 @pytest.mark.parametrize("slice_bytes", [2**17, 2**20], ids=["pieces", "groups"])
-def test_slices_change_nothing(tiny, plain, mode, slice_bytes):
+def test_slices_change_nothing(tiny, reference, mode, slice_bytes):
     model, whole = load(tiny(mode), slice_bytes=slice_bytes), load(tiny(mode))
-    assert largest_gap(ask(model, "mixed"), plain(mode, "mixed")) < 1e-5
+    assert largest_gap(ask(model, "mixed"), reference(mode, "mixed")) < 1e-5
     sliced, expected = (m.hidden_states(**REQUESTS["video"])["late"] for m in (model, whole))
     np.testing.assert_allclose(list(sliced.values()), list(expected.values()), atol=1e-3)
 
@@ -115,16 +117,15 @@ def test_any_order_of_layers_matches_transformers(tmp_path, mode, kinds):
 @pytest.mark.parametrize(
     ("dtype", "gap"), [("float32", 1e-5), ("float16", 0.04), ("bfloat16", 0.04)]
 )
-def test_the_metal_branch_agrees(tiny, plain, dtype, gap):
+def test_the_metal_branch_agrees(tiny, reference, dtype, gap):
     model = load(tiny("prefix_bidir"), dtype, scan="fused")
     assert model.engine.network.text.layers[0].kernels.scan is scan.fused_scan
-    assert largest_gap(ask(model), plain("prefix_bidir")) < gap
+    assert largest_gap(ask(model), reference("prefix_bidir")) < gap
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="on the CPU, mx.compile needs g++")
-def test_metal_defaults_and_compiled_chains_agree_at_any_length(tiny, plain, monkeypatch):
-    for module in (device, scan):
-        monkeypatch.setattr(module, "on_metal", lambda: True)
+def test_metal_defaults_and_compiled_chains_agree_at_any_length(tiny, reference, monkeypatch):
+    monkeypatch.setattr(device, "current", device.Metal)
     monkeypatch.setattr(mx, "device_info", lambda: {"max_recommended_working_set_size": 2**34})
     assert device.choose_dtype(None) == "bfloat16"
     model = load(tiny())
@@ -132,26 +133,26 @@ def test_metal_defaults_and_compiled_chains_agree_at_any_length(tiny, plain, mon
     assert kernels.scan is scan.fused_scan
     assert kernels.convolve is not Kernels.convolve
     for kind in ("video", "mixed"):
-        assert largest_gap(ask(model, kind), plain(ATTENTION_MODES[0], kind)) < 1e-5
+        assert largest_gap(ask(model, kind), reference(ATTENTION_MODES[0], kind)) < 1e-5
     as_shipped = load(tiny(), dtype=None)
     assert as_shipped.engine.dtype == "bfloat16"
-    assert largest_gap(ask(as_shipped), plain(ATTENTION_MODES[0])) < 0.04
+    assert largest_gap(ask(as_shipped), reference(ATTENTION_MODES[0])) < 0.04
 
 
-@pytest.mark.parametrize("fault", ["is off by", "failed"])
-def test_a_wrong_fused_scan_falls_back_with_a_warning(tiny, plain, monkeypatch, fault):
+@pytest.mark.parametrize("error", ["is off by", "failed"])
+def test_a_wrong_fused_scan_falls_back_with_a_warning(tiny, reference, monkeypatch, error):
     operator = mx.fast.gated_delta_update
 
     def forget_the_state(q, k, v, decay, beta, state):
-        if fault == "failed":
+        if error == "failed":
             raise RuntimeError("no kernel")
         return operator(q, k, v, decay, beta)
 
     monkeypatch.setattr(mx.fast, "gated_delta_update", forget_the_state)
     monkeypatch.setenv("D3_SCAN", "fused")
-    with pytest.warns(d3_apple.D3Warning, match=f"gated_delta_update {fault}"):
+    with pytest.warns(d3_apple.D3Warning, match=f"gated_delta_update {error}"):
         model = d3_apple.load(tiny("causal"), dtype="float32")
-    assert largest_gap(ask(model), plain("causal")) < 1e-5
+    assert largest_gap(ask(model), reference("causal")) < 1e-5
 
 
 @pytest.mark.parametrize("reset", [0, -1e4])
@@ -164,29 +165,29 @@ def test_the_chunked_scan_survives_repeated_keys_and_extreme_decay(reset):
     log_decay[:, [3, 40]] = reset
     inputs = [q, k, v, log_decay, np.full((1, 70, 2), 0.99), generator.normal(size=(1, 2, 16, 16))]
     inputs = [mx.array(x.astype(np.float32)) for x in inputs]
-    for got, want in zip(scan.chunked_scan(*inputs), scan.plain_scan(*inputs), strict=True):
+    for got, want in zip(scan.chunked_scan(*inputs), scan.reference_scan(*inputs), strict=True):
         np.testing.assert_allclose(got, want, atol=2e-5)
 
 
 def test_numpy_kernels_agree_where_exponentials_overflow():
-    plain = Kernels(scan.plain_scan, 2**20)
-    fast, x = cpu_kernels.on_numpy(plain), mx.array([[-1e4, -90, -1, 0, 0.5, 90, 1e4]])
+    reference = Kernels(scan.reference_scan, 2**20)
+    fast, x = cpu_kernels.on_numpy(reference), mx.array([[-1e4, -90, -1, 0, 0.5, 90, 1e4]])
     for name, inputs in {"silu_gate": (x, x), "sigmoid_gate": (x, x), "tanh_gelu": (x,)}.items():
-        got, want = (getattr(kernels, name)(*inputs) for kernels in (fast, plain))
+        got, want = (getattr(kernels, name)(*inputs) for kernels in (fast, reference))
         np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-30)
 
 
 @pytest.mark.parametrize("mask_rows", [None, 1, 300])
 def test_numpy_kernels_agree_over_many_blocks_and_threads(mask_rows):
-    plain, generator = Kernels(scan.plain_scan, 2**20), np.random.default_rng(0)
+    reference, generator = Kernels(scan.reference_scan, 2**20), np.random.default_rng(0)
     q, k, v, x = (
         mx.array(generator.normal(size=shape).astype(np.float32))
         for shape in [(2, 4, 300, 8), (2, 2, 500, 8), (2, 2, 500, 8), (2, 301, 1000)]
     )
     mask = mask_rows and mx.array(generator.random((2, 1, mask_rows, 500)) < 0.5)
-    fast = cpu_kernels.on_numpy(plain)
+    fast = cpu_kernels.on_numpy(reference)
     for name, inputs in {"attention": (q, k, v, mask), "silu_gate": (x, x[::-1])}.items():
-        got, want = (getattr(kernels, name)(*inputs) for kernels in (fast, plain))
+        got, want = (getattr(kernels, name)(*inputs) for kernels in (fast, reference))
         np.testing.assert_allclose(got, want, atol=1e-5)
 
 

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import Protocol, TypeVar
 
@@ -17,8 +16,6 @@ from ..._media.visuals import FramePair
 from ..base import Backend, BackendOptions, Hidden, Prompts
 from ..memory import require_fits
 from . import device
-from .cpu import blas
-from .cpu.kernels import on_numpy
 from .kernels import Kernels
 from .parameters import Parameters
 from .scan import choose_scan
@@ -28,7 +25,8 @@ from .vision import VisionTower
 
 T = TypeVar("T")
 
-_FUSED_ON_METAL = (64,)  # the vision heads of d3-edge to d3-mini
+# Freed buffers are kept for reuse by size, so varied prompts would grow the cache without end.
+_BUFFER_CACHE_BYTES = 512 * 2**20
 
 
 class Network(Protocol):
@@ -43,14 +41,14 @@ class Network(Protocol):
 
 class TunedNetwork:
     def __init__(self, checkpoint: Checkpoint, dtype: mx.Dtype, options: BackendOptions) -> None:
-        config = checkpoint.config
-        parameters = Parameters(checkpoint.weights, dtype, keep_quantized=_keeps_quantized(dtype))
-        scan = choose_scan(options.scan or os.environ.get("D3_SCAN"), config.text, dtype)
-        kernels = Kernels(scan, options.slice_bytes or device.slice_bytes())
-        if options.optimizations.kernels and device.on_metal():
-            kernels = replace(kernels.compiled(), fused_head_sizes=_FUSED_ON_METAL)
-        elif options.optimizations.kernels and dtype == mx.float32:
-            kernels = on_numpy(kernels)
+        config, target = checkpoint.config, device.current()
+        parameters = Parameters(checkpoint.weights, dtype, target.keeps_quantized(dtype))
+        scan = options.scan or os.environ.get("D3_SCAN") or target.scan
+        kernels = Kernels(
+            choose_scan(scan, config.text, dtype), options.slice_bytes or target.slice_bytes
+        )
+        if options.optimizations.kernels:
+            kernels = target.tune(kernels, dtype)
         mode = checkpoint.parts.decision.attention_mode
         self.text = TextModel(
             parameters / "language_model", config.text, mode, kernels, options.optimizations
@@ -73,12 +71,11 @@ class MLXBackend(Backend):
     ) -> None:
         self.name, self.dtype = name, device.choose_dtype(options.dtype)
         self.layer_count = len(checkpoint.config.text.layer_types)
-        self._width = checkpoint.config.text.hidden_size
+        self._device, self._width = device.current(), checkpoint.config.text.hidden_size
         dtype = device.DTYPES[self.dtype]
-        require_fits(
-            checkpoint.parts.name, _weight_bytes(checkpoint, dtype), device.usable_memory()
-        )
-        device.set_up()
+        size = _weight_bytes(checkpoint, dtype, self._device.keeps_quantized(dtype))
+        require_fits(checkpoint.parts.name, size, self._device.usable_memory())
+        self._device.set_up(_BUFFER_CACHE_BYTES)
         self.network = self._run(lambda: network(checkpoint, dtype, options))
 
     def encode(self, pairs: Sequence[FramePair]) -> list[Floats]:
@@ -95,24 +92,24 @@ class MLXBackend(Backend):
         on_mlx_thread(release)
 
     def _run(self, work: Callable[[], T]) -> T:
+        def scoped() -> T:
+            with self._device.running(self._width):
+                return work()
+
         try:
-            return on_mlx_thread(blas.threads_for(self._width)(work))
-        except (MemoryError, RuntimeError) as error:  # how MLX reports allocation and GPU faults
+            return on_mlx_thread(scoped)
+        except (MemoryError, RuntimeError) as error:  # how MLX reports allocation and GPU errors
             raise BackendError(
                 f"MLX failed ({error or 'out of memory'}); if memory ran out, lower --max-pixels, "
                 "shorten the request or choose a smaller model"
             ) from error
 
 
-def _keeps_quantized(dtype: mx.Dtype) -> bool:
-    return device.on_metal() or dtype != mx.float32
-
-
-def _weight_bytes(checkpoint: Checkpoint, dtype: mx.Dtype) -> int:
+def _weight_bytes(checkpoint: Checkpoint, dtype: mx.Dtype, keep_quantized: bool) -> int:
     """The embedding table is not counted: it stays on disk."""
     total = 0.0
     for name, shape in checkpoint.weights.shapes.items():
-        quantized = checkpoint.weights.quantized(name) if _keeps_quantized(dtype) else None
+        quantized = checkpoint.weights.quantized(name) if keep_quantized else None
         if name != EMBEDDINGS:
             total += math.prod(shape) * (quantized.bits / 8 if quantized else dtype.size)
     return int(total)

@@ -10,7 +10,6 @@ import numpy as np
 from ..._checkpoints.config import AttentionMode
 from ..._core.types import Ints
 from ..base import visible
-from .device import from_numpy
 from .parameters import Projection
 from .rotation import Rotation
 
@@ -121,7 +120,7 @@ class Batch:
             mask = mask & visible(
                 self.context.mode, self.context.state_length, indices[..., None], keys
             )
-        return None if mask.all() else from_numpy(mask[:, None])
+        return None if mask.all() else mx.array(mask[:, None])  # type: ignore[arg-type]
 
     @cached_property
     def _padding(self) -> tuple[mx.array, mx.array] | None:

@@ -68,7 +68,7 @@ def _attention(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None) -> 
 
 @dataclass(frozen=True)
 class Kernels:
-    """The defaults are plain MLX, which runs anywhere."""
+    """The defaults are the reference implementations, which run anywhere."""
 
     scan: Scan
     slice_bytes: int  # the memory that one slice of the work may take

@@ -129,7 +129,7 @@ class GatedDeltaNet:
             *kernels.delta_gates(a, b, self.rate, self.dt_bias),
             mx.broadcast_to(state, (len(q), *state.shape[1:])),
         )
-        # The reference divides q by the root of its size. This norm undoes any such factor, so
+        # Transformers divides q by the root of its size. This norm undoes any such factor, so
         # scaling its epsilon to match is all it takes.
         mixed = mx.fast.rms_norm(
             wanted.take(batch.pack(mixed)), self.norm, config.rms_norm_eps * size

@@ -8,7 +8,6 @@ import mlx.core as mx
 
 from ..._checkpoints.weights import Weights
 from ..._core.types import Ints
-from .device import from_numpy
 
 
 @dataclass(frozen=True)
@@ -87,9 +86,9 @@ class Parameters:
         formats = {(matrix.group_size, matrix.bits) for matrix in quantized}
         if self.keep_quantized and len(quantized) == len(modules) and len(formats) == 1:
             return QuantizedLinear(
-                join([from_numpy(matrix.packed.read()) for matrix in quantized], mx.uint32),
-                join([from_numpy(matrix.scales.read()) for matrix in quantized], self.dtype),
-                join([from_numpy(matrix.biases.read()) for matrix in quantized], self.dtype),
+                join([mx.array(matrix.packed.read()) for matrix in quantized], mx.uint32),
+                join([mx.array(matrix.scales.read()) for matrix in quantized], self.dtype),
+                join([mx.array(matrix.biases.read()) for matrix in quantized], self.dtype),
                 *formats.pop(),
                 input_scale,
             )
@@ -99,7 +98,7 @@ class Parameters:
         return Linear(_evaluated(join(matrices, self.dtype).T))
 
     def _stored(self, name: str) -> mx.array:
-        return from_numpy(self.weights.stored(self.prefix + name))
+        return mx.array(self.weights.stored(self.prefix + name))
 
 
 def _evaluated(array: mx.array) -> mx.array:

@@ -14,7 +14,6 @@ import mlx.core as mx
 
 from ..._checkpoints.config import TextConfig
 from ..._core.errors import BackendError, D3Warning
-from .device import on_metal
 
 Scanned: TypeAlias = tuple[mx.array, mx.array]
 Scan: TypeAlias = Callable[[mx.array, mx.array, mx.array, mx.array, mx.array, mx.array], Scanned]
@@ -22,10 +21,10 @@ Scan: TypeAlias = Callable[[mx.array, mx.array, mx.array, mx.array, mx.array, mx
 _CHUNK = 32
 
 
-def plain_scan(
+def reference_scan(
     q: mx.array, k: mx.array, v: mx.array, log_decay: mx.array, beta: mx.array, state: mx.array
 ) -> Scanned:
-    """Token by token, as written above."""
+    """The reference implementation: token by token, as written above."""
     q, k = (_per_value_head(x, v).astype(mx.float32) for x in (q, k))
     outputs = []
     for t in range(v.shape[1]):
@@ -84,23 +83,22 @@ def chunked_scan(
     return mx.concatenate(outputs, axis=2).swapaxes(1, 2).astype(dtype), state.swapaxes(2, 3)
 
 
-SCANS: dict[str, Scan] = {"fused": fused_scan, "chunked": chunked_scan, "plain": plain_scan}
+SCANS: dict[str, Scan] = {"fused": fused_scan, "chunked": chunked_scan, "plain": reference_scan}
 
 
-def choose_scan(name: str | None, config: TextConfig, dtype: mx.Dtype) -> Scan:
-    """The device's fast scan. The fused one is used only once it has agreed with the plain one."""
-    name = name or ("fused" if on_metal() else "chunked")
+def choose_scan(name: str, config: TextConfig, dtype: mx.Dtype) -> Scan:
+    """The fused scan is used only once it has agreed with the reference implementation."""
     if name not in SCANS:
         raise BackendError(f"no scan {name!r}; choose from {', '.join(SCANS)}")
-    if name == "fused" and (fault := disagreement(SCANS[name], config, dtype)):
-        message = f"MLX's gated_delta_update {fault}; using a slower scan instead"
+    if name == "fused" and (problem := disagreement(SCANS[name], config, dtype)):
+        message = f"MLX's gated_delta_update {problem}; using a slower scan instead"
         warnings.warn(message, D3Warning, stacklevel=2)
         return chunked_scan
     return SCANS[name]
 
 
 def disagreement(scan: Scan, config: TextConfig, dtype: mx.Dtype) -> str | None:
-    """How `scan` departs from the plain one at this model's head sizes, if it does."""
+    """How `scan` departs from the reference at this model's head sizes, if it does."""
     keys = iter(mx.random.split(mx.random.key(0), 6))
 
     def noise(*shape: int) -> mx.array:
@@ -118,7 +116,7 @@ def disagreement(scan: Scan, config: TextConfig, dtype: mx.Dtype) -> str | None:
         mx.broadcast_to(noise(heads, value_size, key_size), (2, heads, value_size, key_size)),
     )
     try:
-        pairs = zip(scan(*inputs), plain_scan(*inputs), strict=True)
+        pairs = zip(scan(*inputs), reference_scan(*inputs), strict=True)
         errors = [mx.abs(got - want).max() / mx.abs(want).max() for got, want in pairs]
         error = float(mx.stack(errors).max())
     except (AttributeError, RuntimeError, TypeError, ValueError) as failure:

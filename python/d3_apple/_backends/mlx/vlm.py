@@ -21,7 +21,7 @@ from ..._core.types import Floats
 from ..._media.visuals import MERGE, FramePair
 from ..base import BackendOptions, Hidden, Prompts
 from ..padded import padded_batches
-from .device import from_numpy, to_numpy
+from .device import to_numpy
 from .thread import evaluate
 
 
@@ -57,7 +57,7 @@ class VLMNetwork:
         kept: dict[int, list[Floats]] = {number: [] for number in layers}
         for batch in padded_batches(prompts, self.mode, self.embed):
             x, positions = mx.array(batch.embeddings).astype(self.dtype), mx.array(batch.positions)
-            mask = None if batch.mask is None else from_numpy(batch.mask)
+            mask = None if batch.mask is None else mx.array(batch.mask)  # type: ignore[arg-type]
             for number, layer in enumerate(self.layers):
                 x = layer(x, mask=None if layer.is_linear else mask, position_ids=positions)
                 if number in kept:
@@ -73,7 +73,7 @@ def _module_weights(weights: Weights, prefix: str, dtype: mx.Dtype) -> list[tupl
     found = []
     for name in weights.shapes:
         if name.startswith(prefix):
-            array = from_numpy(weights[name] if is_offset_norm(name) else weights.stored(name))
+            array = mx.array(weights[name] if is_offset_norm(name) else weights.stored(name))
             if array.ndim > 2:
                 array = mx.contiguous(mx.moveaxis(array, 1, -1))  # convolutions are channels-last
             precise = name.endswith("A_log")

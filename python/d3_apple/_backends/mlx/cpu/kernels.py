@@ -1,4 +1,4 @@
-"""NumPy twins of the steps that take an exponential, for float32 on the CPU.
+"""The steps that take an exponential, in NumPy, for float32 on the CPU.
 
 On Linux MLX takes exponentials one value at a time, some thirty times slower than NumPy, and on
 one core. These work on MLX's own buffers, a cache-sized block of rows at a time.
