@@ -1,10 +1,13 @@
 """`config.json`, the architecture, and `decision_config.json`, the attention mode and readout."""
 
 import math
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Annotated, Any, Literal, TypeAlias, get_args
+
+from msgspec import Meta, Struct, convert
 
 from .._core.errors import CheckpointError
 from .._core.questions import MAX_OPTIONS
@@ -12,35 +15,30 @@ from .._media.visuals import MERGE, PATCH
 from .documents import reading_json
 
 LayerType: TypeAlias = Literal["linear_attention", "full_attention"]
-
-# Settings that the forward passes take for granted. Another value is refused, not ignored.
-_FIXED_TEXT = {"hidden_act": "silu", "attention_bias": False, "attn_output_gate": True}
-_FIXED_ROPE = {"rope_type": "default", "mrope_interleaved": True}
-_FIXED_VISION = {
-    "hidden_act": "gelu_pytorch_tanh",
-    "patch_size": PATCH,
-    "spatial_merge_size": MERGE,
-    "temporal_patch_size": 2,
-    "in_channels": 3,
-    "deepstack_visual_indexes": [],
-}
-
 AttentionMode: TypeAlias = Literal["noncausal_full_attention", "prefix_bidir", "causal"]
 ATTENTION_MODES: tuple[AttentionMode, ...] = get_args(AttentionMode)
+Size: TypeAlias = Annotated[int, Meta(gt=0)]
+Positive: TypeAlias = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 
-_KNOWN: dict[str, tuple[object, ...]] = {
-    "format_version": (1,),
-    "prompt": ("d3",),
-    "pooling": ("last",),
-    "readout_dtype": ("float32", "bfloat16"),
-    "attention_mode": ATTENTION_MODES,
-    "prompt_layout": (None,),
-    "temperature_by_questions": (None,),
+# The settings that this release implements. Another value is refused, not ignored.
+_KNOWN_TEXT = {"hidden_act": ["silu"], "attention_bias": [False], "attn_output_gate": [True]}
+_KNOWN_ROPE = {"rope_type": ["default"], "mrope_interleaved": [True]}
+_KNOWN_VISION = {
+    "hidden_act": ["gelu_pytorch_tanh"],
+    "patch_size": [PATCH],
+    "spatial_merge_size": [MERGE],
+    "temporal_patch_size": [2],
+    "in_channels": [3],
+    "deepstack_visual_indexes": [[]],
 }
-_DEFAULTS: dict[str, Any] = {
-    "attention_mode": "causal",
-    "readout_dtype": "float32",
-    "temperature": 1.0,
+_KNOWN_DECISION = {
+    "format_version": [1],
+    "prompt": ["d3"],
+    "pooling": ["last"],
+    "readout_dtype": ["float32", "bfloat16"],
+    "attention_mode": ATTENTION_MODES,
+    "prompt_layout": [None],
+    "temperature_by_questions": [None],
 }
 
 
@@ -50,25 +48,46 @@ class Rope:
 
     rotary_dim: int
     theta: float
-    mrope_section: tuple[int, ...]
+    mrope_section: tuple[int, int, int]
+
+
+class _TextRope(Struct, frozen=True):
+    rope_theta: Positive
+    mrope_section: tuple[int, int, int]
+    partial_rotary_factor: Positive | None = None
 
 
 @dataclass(frozen=True)
 class TextConfig:
-    vocab_size: int
-    hidden_size: int
-    intermediate_size: int
-    num_attention_heads: int
-    num_key_value_heads: int
-    head_dim: int
-    linear_num_key_heads: int
-    linear_num_value_heads: int
-    linear_key_head_dim: int
-    linear_value_head_dim: int
-    linear_conv_kernel_dim: int
+    vocab_size: Size
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Size
+    num_attention_heads: Size
+    num_key_value_heads: Size
+    head_dim: Size
+    linear_num_key_heads: Size
+    linear_num_value_heads: Size
+    linear_key_head_dim: Size
+    linear_value_head_dim: Size
+    linear_conv_kernel_dim: Size
     rms_norm_eps: float
+    # `full_attention_interval` is never read: d3-edge states one that its layers do not follow.
     layer_types: tuple[LayerType, ...]
-    rope: Rope
+    rope_parameters: _TextRope
+    partial_rotary_factor: float = field(default=0, compare=False)  # where older files have it
+
+    def __post_init__(self) -> None:
+        if len(self.layer_types) != self.num_hidden_layers:
+            raise ValueError("layer_types and num_hidden_layers disagree")
+        if self.rope.rotary_dim < 1:
+            raise ValueError("partial_rotary_factor is missing or too small")
+
+    @property
+    def rope(self) -> Rope:
+        given = self.rope_parameters
+        share = given.partial_rotary_factor or self.partial_rotary_factor
+        return Rope(int(self.head_dim * share), given.rope_theta, given.mrope_section)
 
     @property
     def linear_key_width(self) -> int:
@@ -79,107 +98,78 @@ class TextConfig:
         return self.linear_num_value_heads * self.linear_value_head_dim
 
 
+class _VisionRope(Struct, frozen=True):
+    rope_theta: Positive = 10_000.0
+
+
 @dataclass(frozen=True)
 class VisionConfig:
-    depth: int
-    hidden_size: int
-    intermediate_size: int
-    num_heads: int
-    num_position_embeddings: int
-    out_hidden_size: int
-    rope_theta: float
+    depth: Size
+    hidden_size: Size
+    intermediate_size: Size
+    num_heads: Size
+    num_position_embeddings: Size
+    out_hidden_size: Size
+    rope_parameters: _VisionRope | None = field(default_factory=_VisionRope)
+
+    def __post_init__(self) -> None:
+        if math.isqrt(self.num_position_embeddings) ** 2 != self.num_position_embeddings:
+            raise ValueError("num_position_embeddings is not a square")
 
     @property
     def head_dim(self) -> int:
         return self.hidden_size // self.num_heads
 
+    @property
+    def rope_theta(self) -> float:
+        return (self.rope_parameters or _VisionRope()).rope_theta
 
-@dataclass(frozen=True)
-class Config:
+
+class Config(Struct, frozen=True, rename={"text": "text_config", "vision": "vision_config"}):
     text: TextConfig
     vision: VisionConfig
     document: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Decision:
+    codes: tuple[str, ...]
+    attention_mode: AttentionMode = "causal"
+    temperature: Positive = 1.0
+    max_length: Size | None = None
+    token_ids: tuple[int, ...] = ()  # of the codes, to check the tokenizer against
+
+    def __post_init__(self) -> None:
+        if not len(set(self.codes)) == len(self.codes) == MAX_OPTIONS:
+            raise ValueError(f"it must list {MAX_OPTIONS} distinct codes")
 
 
 def read_config(path: Path) -> Config:
     with reading_json(path) as document:
         if (kind := document.get("model_type")) != "qwen3_5":
             raise CheckpointError(f"{path} describes a {kind!r} model; d3 models are 'qwen3_5'")
-        text, vision = document["text_config"], document["vision_config"]
-        _require(text, _FIXED_TEXT, path)
-        _require(text["rope_parameters"], _FIXED_ROPE, path)
-        _require(vision, _FIXED_VISION, path)
-        return Config(_text_config(text), _vision_config(vision), document)
-
-
-def _text_config(given: Mapping[str, Any]) -> TextConfig:
-    # `full_attention_interval` is never read: d3-edge states one that its layers do not follow.
-    layer_types = tuple(given["layer_types"])
-    if unknown := set(layer_types) - {"linear_attention", "full_attention"}:
-        raise ValueError(f"unknown layer types {sorted(unknown)}")
-    if not layer_types or len(layer_types) != given["num_hidden_layers"]:
-        raise ValueError("layer_types and num_hidden_layers disagree")
-    rope = given["rope_parameters"]
-    rotary_share = rope.get("partial_rotary_factor") or given["partial_rotary_factor"]
-    return TextConfig(
-        **_sizes(TextConfig, given),
-        rms_norm_eps=float(given["rms_norm_eps"]),
-        layer_types=layer_types,
-        rope=Rope(
-            int(given["head_dim"] * rotary_share),
-            float(rope["rope_theta"]),
-            tuple(map(int, rope["mrope_section"])),
-        ),
-    )
-
-
-def _vision_config(given: Mapping[str, Any]) -> VisionConfig:
-    theta = (given.get("rope_parameters") or {}).get("rope_theta", 10_000)
-    config = VisionConfig(**_sizes(VisionConfig, given), rope_theta=float(theta))
-    if math.isqrt(config.num_position_embeddings) ** 2 != config.num_position_embeddings:
-        raise ValueError("num_position_embeddings is not a square")
-    return config
-
-
-def _sizes(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    sizes = {field.name: given[field.name] for field in fields(kind) if field.type is int}
-    for name, size in sizes.items():
-        if type(size) is not int or size < 1:
-            raise ValueError(f"{name} is {size!r}, not a positive integer")
-    return sizes
-
-
-def _require(given: Mapping[str, Any], fixed: Mapping[str, object], path: Path) -> None:
-    for key, value in fixed.items():
-        if given.get(key, value) != value:
-            raise CheckpointError(f"{path} sets {key} to {given[key]!r}; only {value!r} is known")
-
-
-@dataclass(frozen=True)
-class Decision:
-    codes: tuple[str, ...]
-    attention_mode: AttentionMode
-    temperature: float = 1.0
-    max_length: int | None = None
-    token_ids: tuple[int, ...] | None = None  # of the codes, to check the tokenizer against
+        config = convert(document | {"document": document}, Config)
+        _require(document["text_config"], _KNOWN_TEXT, path)
+        _require(document["text_config"]["rope_parameters"], _KNOWN_ROPE, path)
+        _require(document["vision_config"], _KNOWN_VISION, path)
+        return config
 
 
 def read_decision(path: Path) -> Decision:
     with reading_json(path) as document:
-        given = _DEFAULTS | document
-        for key, known in _KNOWN.items():
-            if given.get(key) not in known:
-                raise CheckpointError(
-                    f"{path} sets {key} to {given.get(key)!r}, which this release does not "
-                    f"implement (it has {', '.join(map(repr, known))})"
-                )
-        temperature = float(given["temperature"])
-        if not 0 < temperature < math.inf:
-            raise ValueError(f"the temperature is {temperature}, not a positive number")
-        codes, token_ids = tuple(map(str, given["codes"])), tuple(given["token_ids"])
-        if not len(set(codes)) == len(codes) == len(token_ids) == MAX_OPTIONS:
-            raise ValueError(f"it must list {MAX_OPTIONS} distinct codes and their token ids")
-        max_length = given.get("max_length") or given.get("validated_length")
-        return Decision(
-            codes, given["attention_mode"], temperature, max_length and int(max_length), token_ids
-        )
+        required = dict.fromkeys(("format_version", "prompt", "pooling"))
+        _require(required | document, _KNOWN_DECISION, path)
+        max_length = document.get("max_length") or document.get("validated_length") or None
+        decision = convert(document | {"max_length": max_length}, Decision, strict=False)
+        if len(decision.token_ids) != MAX_OPTIONS:
+            raise ValueError("token_ids must have one id for each code")
+        return decision
+
+
+def _require(given: Mapping[str, Any], known: Mapping[str, Any], path: Path) -> None:
+    for key, values in known.items():
+        if key in given and given[key] not in values:
+            raise CheckpointError(
+                f"{path} sets {key} to {given[key]!r}, which this release does not "
+                f"implement (it has {', '.join(map(repr, values))})"
+            )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from msgspec import convert
 from numpy.typing import NDArray
 
 from .._core.errors import CheckpointError
@@ -157,7 +158,7 @@ def open_bundle(folder: Path) -> Bundle:
             buckets=buckets,
             embeddings=_table(folder / EMBEDDING_TABLE, vocabulary, width),
             pad_token_id=int(config["pad_token_id"]),
-            rope=_rope(rope),
+            rope=convert(rope, Rope, strict=False),
             tower=_tower(config["vision"], folder),
             checksums=checksums,
             reference=_reference(config, buckets) if "reference" in ours else None,
@@ -203,18 +204,9 @@ def _decision(config: Mapping[str, Any], ours: Mapping[str, Any], path: Path) ->
     mode = ours.get("attention_mode", BUNDLE_MODES[0])
     if mode not in BUNDLE_MODES:
         raise CheckpointError(f"{path} sets attention_mode to {mode!r}, which no graph can express")
-    codes, temperature = tuple(map(str, config["codes"])), float(config.get("temperature", 1))
-    if not len(set(codes)) == len(codes) == MAX_OPTIONS:
-        raise ValueError(f"it must list {MAX_OPTIONS} distinct codes")
-    if not 0 < temperature < math.inf:
-        raise ValueError(f"the temperature is {temperature}, not a positive number")
-    max_length = ours.get("max_length")
-    return Decision(codes, mode, temperature, max_length and int(max_length))
-
-
-def _rope(given: Mapping[str, Any]) -> Rope:
-    time, rows, columns = map(int, given["mrope_section"])
-    return Rope(int(given["rotary_dim"]), float(given["theta"]), (time, rows, columns))
+    given = {key: config[key] for key in ("codes", "temperature") if key in config}
+    given |= {"attention_mode": mode, "max_length": ours.get("max_length") or None}
+    return convert(given, Decision, strict=False)
 
 
 def _tower(given: Mapping[str, Any], folder: Path) -> Tower:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from msgspec import MsgspecError
+
 from .._core.errors import CheckpointError
 
 REFETCH = "fetch it again (for a Hub model: d3 pull MODEL --force)"
@@ -42,5 +44,12 @@ def reading_json(path: Path) -> Iterator[dict[str, Any]]:
         yield document
     except KeyError as error:
         raise damaged(path, f"it lacks {error}") from None
-    except (AttributeError, IndexError, RecursionError, TypeError, ValueError) as error:
+    except (
+        AttributeError,
+        IndexError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        MsgspecError,
+    ) as error:
         raise damaged(path, error) from None

@@ -203,7 +203,7 @@ def _checked_tokenizer(parts: HostParts) -> Tokenizer:
             f"{parts.tokenizer_path} has {tokenizer.size:,} tokens but the model only "
             f"{parts.vocab_size:,}; use the model's own tokenizer"
         )
-    for code, id_ in zip(parts.decision.codes, parts.decision.token_ids or (), strict=False):
+    for code, id_ in zip(parts.decision.codes, parts.decision.token_ids, strict=False):
         if tokenizer.encode(code) != [id_]:
             raise CheckpointError(
                 f"{parts.tokenizer_path} does not give the answer code {code} the id {id_}; "

@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 
@@ -132,6 +133,29 @@ def test_a_setting_we_lack_is_refused_by_name(tiny_copy, key, value):
     assert repr(value) in message
 
 
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("config.json", "text_config.layer_types", None),
+        ("config.json", "text_config.head_dim", 0),
+        ("config.json", "text_config.rope_parameters.mrope_section", [1, 2]),
+        ("config.json", "text_config.rope_parameters.partial_rotary_factor", None),
+        ("config.json", "vision_config.depth", True),
+        ("config.json", "vision_config", []),
+        ("decision_config.json", "codes", None),
+        ("decision_config.json", "token_ids", [1]),
+        ("decision_config.json", "temperature", float("nan")),
+        ("decision_config.json", "temperature", float("inf")),
+        ("decision_config.json", "max_length", "long"),
+    ],
+)
+def test_a_bad_field_is_named(tiny_copy, name, field, value):
+    *sections, key = field.split(".")
+    with editing_json(tiny_copy / name) as document:
+        functools.reduce(dict.get, sections, document)[key] = value
+    assert key in refusal(tiny_copy).partition(f"{name} is damaged")[2]
+
+
 def test_no_attention_mode_means_causal(tiny, tiny_copy):
     with editing_json(tiny_copy / "decision_config.json") as decision:
         del decision["attention_mode"]
@@ -165,7 +189,7 @@ def test_a_password_typed_as_a_model_is_not_repeated():
 
 
 def test_a_model_too_big_for_memory_is_refused(tiny, monkeypatch):
-    monkeypatch.setattr(device, "usable_memory", lambda: 1000)
+    monkeypatch.setattr(type(device.current()), "usable_memory", lambda _: 1000)
     assert "choose a smaller model" in refusal(tiny(), BackendError)
 
 

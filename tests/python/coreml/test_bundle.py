@@ -162,7 +162,7 @@ def test_a_missing_file_is_named_on_loading(bundle_copy, name):
         (lambda c: c.update(text_buckets=[]), r"text_buckets is \[\]"),
         (lambda c: c.update(vision_buckets=["64"]), "is damaged"),
         (lambda c: c.update(pad_token_id=10**6), "outside the vocabulary"),
-        (lambda c: c.update(temperature=0), "not a positive number"),
+        (lambda c: c.update(temperature=0), "> 0.0 .*temperature"),
         (lambda c: c.update(codes=["A"]), "255 distinct codes"),
         (lambda c: c.update(d3_apple=None), "is damaged"),
         (lambda c: c.pop("rope"), "it lacks 'rope'"),
