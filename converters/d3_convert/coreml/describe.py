@@ -24,7 +24,7 @@ from d3_apple._host.prompts.template import SYSTEM
 from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import IMAGE_MAX_PIXELS, IMAGE_MIN_PIXELS, PATCH
 
-from . import plain
+from . import reference
 from .plan import Plan
 from .rounding import RoundedWeights
 
@@ -114,7 +114,7 @@ def _text_reference(
     causal = checkpoint.parts.decision.attention_mode == "causal"
     with np.errstate(all="ignore"):
         rows = rows.astype(np.float16).astype(np.float32)
-        output = plain.final_state(weights, checkpoint.config.text, rows, causal=causal)
+        output = reference.final_state(weights, checkpoint.config.text, rows, causal=causal)
     tolerance = _FLOAT32_TOLERANCE if plan.weights == "fp32" else _FLOAT16_TOLERANCE
     return {"token_ids": ids, "output": _recorded(output, checkpoint), "tolerance": tolerance}
 
@@ -123,7 +123,9 @@ def _vision_reference(checkpoint: Checkpoint) -> dict[str, Any]:
     values = np.random.default_rng(0).integers(-128, 129, _PATCH_VALUES) / 128
     patches = repeated_patches(values.astype(np.float32), _GRID).values
     with np.errstate(all="ignore"):
-        output = plain.vision_tokens(checkpoint.weights, checkpoint.config.vision, patches, _GRID)
+        output = reference.vision_tokens(
+            checkpoint.weights, checkpoint.config.vision, patches, _GRID
+        )
     return {
         "grid": _GRID,
         "values": values.tolist(),

@@ -19,7 +19,6 @@ _NORM_EPS = 1e-6
 def save_vision_graph(path: Path, config: VisionConfig, weights: Tensors, bucket: int) -> None:
     def build(graph: Graph, patches: Var, pos_embeds: Var, cos: Var, sin: Var, mask: Var) -> Var:
         tower = graph / "visual"
-        mask = tower.reshape(x=mask, shape=[bucket, bucket])
         x = tower.add(x=_embed(tower / "patch_embed" / "proj", patches), y=pos_embeds)
         for index in range(config.depth):
             block = tower / "blocks" / index
@@ -48,7 +47,7 @@ def _embed(graph: Graph, patches: Var) -> Var:
 
 def _attention(graph: Graph, config: VisionConfig, x: Var, cos: Var, sin: Var, mask: Var) -> Var:
     heads = by_head(graph, graph.project(x, "qkv", bias=True), 3 * config.num_heads)
-    q, k, v = graph.split(x=heads, split_sizes=[config.num_heads] * 3, axis=0)
+    q, k, v = graph.split(x=heads, split_sizes=[config.num_heads] * 3, axis=1)
     q = graph.mul(x=rotate(graph, q, cos, sin), y=1 / math.sqrt(config.head_dim))
     out = attend(graph, q, rotate(graph, k, cos, sin), v, mask)
     return graph.project(by_token(graph, out), "proj", bias=True)

@@ -7,7 +7,7 @@ import pytest
 
 import d3_apple
 from d3_apple._checkpoints.checkpoint import open_checkpoint
-from d3_convert.coreml import delta, plain, stable
+from d3_convert.coreml import delta, reference, stable
 from d3_convert.coreml.delta import CHUNK
 
 UP_TO = np.tri(CHUNK)
@@ -120,7 +120,7 @@ def test_lifted_queries_keep_a_quiet_layer_clear_of_subnormals(in_float16, tiny,
     }
     tensors = {f"layer.{name}": tensor for name, tensor in tensors.items()}
     x = noise(24, 64, seed=6)
-    expected = plain._delta_net(plain._Module(tensors, "layer"), config, x)
+    expected = reference._delta_net(reference._Module(tensors, "layer"), config, x)
 
     def error():
         ours = in_float16(
@@ -143,4 +143,4 @@ def test_the_scan_matches_the_rule_through_alike_keys_and_resets(in_float16, tok
         "log_decay": np.full((tokens, 2), -0.002, np.float32),
     }
     inputs["log_decay"][70:90, 0] = -30
-    assert distance(in_float16(delta.scan, **inputs), plain.delta_rule(**inputs)) < 0.01
+    assert distance(in_float16(delta.scan, **inputs), reference.delta_rule(**inputs)) < 0.01

@@ -133,6 +133,19 @@ def test_the_float16_graph_keeps_to_what_the_neural_engine_is_said_to_need(half_
     assert all(op.arguments["x"] != op.arguments["y"] for op in ops if op.kind == "matmul")
 
 
+@pytest.mark.parametrize(
+    ("graph", "shapes"),
+    [
+        ("d3_E200", {(1, TINY.heads[0], 200, 200), (1, TINY.heads[0], 1, 200)}),
+        ("vision_P64", {(1, TINY.tower[3], 64, 64)}),
+    ],
+)
+def test_attention_keeps_its_heads_off_axis_0(bundle, graph, shapes):
+    """Core ML's GPU is reported to fuse attention wrongly once that axis reaches 10."""
+    ops = Package(bundle / f"{graph}.mlpackage").ops
+    assert {op.outputs[0].shape for op in ops if op.kind == "softmax"} == shapes
+
+
 @pytest.mark.filterwarnings("ignore")  # coremltools' loader warns of its own code
 def test_coremltools_reads_back_and_type_checks_what_was_saved(half_bundle):
     tools = import_coremltools()

@@ -1,4 +1,4 @@
-"""The model as plainly as it can be written, in NumPy, to record what the graphs should return.
+"""The model's reference implementation in NumPy, which records what the graphs should return.
 
 It has no padding, chunks or float16 precautions, and reads one tensor at a time, so it shares no
 arithmetic with the graphs and suits a model of any size.
