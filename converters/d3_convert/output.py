@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from d3_apple._core.errors import D3Error
-from d3_apple._core.files import replacing
+from d3_apple._core.files import replacing, reset_modes
 
 _FINDER_FILES = (".DS_Store", "._")
 _POLITE_KILLS = (signal.SIGTERM, signal.SIGHUP)
@@ -36,6 +36,7 @@ def new_bundle(kind: BundleKind, output: Path, size: int) -> Iterator[Path]:
             )
         draft.mkdir()
         yield draft
+        reset_modes(draft)
         _require_replaceable(kind, output)  # minutes have passed
 
 

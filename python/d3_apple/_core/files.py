@@ -10,7 +10,7 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .errors import D3Error, RequestError
@@ -105,6 +105,21 @@ def _swap_folders(draft: Path, target: Path) -> None:
         if old.exists() and not target.exists():
             old.rename(target)
         shutil.rmtree(old, ignore_errors=True)
+
+
+def reset_modes(folder: Path) -> None:
+    """Give all that is in a folder of ours the modes that the umask gave the folder.
+
+    Libraries that build their output in temporary files leave it readable by its owner alone.
+    """
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    for path in folder.rglob("*"):
+        found = path.lstat()
+        with suppress(OSError):  # exFAT and some network disks have no modes
+            if stat.S_ISDIR(found.st_mode):
+                path.chmod(mode)
+            elif stat.S_ISREG(found.st_mode) and found.st_nlink == 1:  # a link is someone's file
+                path.chmod(mode & 0o666)
 
 
 def writable_folder(folder: str | os.PathLike[str]) -> Path:

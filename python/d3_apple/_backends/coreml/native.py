@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..._checkpoints.coreml_bundle import COMPILED
-from ..._core.files import cache_folder
+from ..._core.files import cache_folder, reset_modes
 from ..._core.types import Floats
 from .backend import Tensors
 from .tools import import_coremltools
@@ -87,6 +87,7 @@ def compiled_once(graph: Path, compile_model: Callable[[str, str], object]) -> P
                 if graph.suffix != COMPILED:
                     compile_model(str(source), str(draft := home / f"draft{COMPILED}"))
                     source = draft
+                reset_modes(home)
                 source.rename(target)
             finally:
                 _empty(home, but=target)
