@@ -4,12 +4,14 @@ Otherwise a library that failed to install would take its tests with it, and the
 """
 
 import os
+import platform
 import sys
 from dataclasses import dataclass
 
 import pytest
 
 ON_A_MAC = sys.platform == "darwin"
+ON_X86_LINUX = (sys.platform, platform.machine()) == ("linux", "x86_64")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ ALLOWED = [
         here="D3_GOLDEN" not in os.environ,
     ),
     Allowed("the reference table is not at", ("test_sizes_equal_the_reference_table",)),
+    # Apple publishes it only for x86-64 Linux and for macOS 26 and later.
+    Allowed("coreai-core has no wheel", ("test_core_ai.py",), here=not ON_X86_LINUX),
     # Workarounds and messages that only Linux has.
     Allowed(
         "macOS has Accelerate",
