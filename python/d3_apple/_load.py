@@ -5,14 +5,11 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from ._backends import BACKENDS
-from ._backends.base import Backend, BackendOptions
-from ._backends.coreml import COREML_BACKENDS, open_on_coreml, require_usable
+from ._backends.base import BackendOptions, Opened
 from ._backends.memory import require_download_fits
+from ._backends.registry import BackendSpec, backend_for, find_backend, kind_of
 from ._checkpoints import hub
 from ._checkpoints.catalog import DEFAULT_MODEL
-from ._checkpoints.checkpoint import Checkpoint, HostParts, open_checkpoint
-from ._checkpoints.coreml_bundle import is_bundle
 from ._core.errors import BackendError, CheckpointError
 from ._core.limits import Limits
 from ._core.urls import is_url
@@ -97,33 +94,44 @@ def open_backend(
     options: BackendOptions,
     revision: str | None = None,
     subfolder: str | None = None,
-) -> tuple[Path, HostParts, Backend]:
-    if backend not in (None, *BACKENDS):
-        raise BackendError(f"no backend {backend!r}; choose from {', '.join(BACKENDS)}")
-    source = _within(hub.resolve(model, revision), subfolder)
-    if backend in COREML_BACKENDS:
-        if isinstance(source, hub.HubModel) and source.release:
-            raise _not_a_bundle(model, backend)
-        if isinstance(source, hub.HubModel):
-            require_usable(backend, options)  # before the download
+) -> Opened:
+    source = check_backend(model, backend, options, revision, subfolder)
     folder = source if isinstance(source, Path) else _fetch(source, options)
-    if is_bundle(folder):
-        if backend not in (None, *COREML_BACKENDS):
-            raise BackendError(
-                f"{folder} is a Core ML bundle, which {backend} cannot run; give --backend coreml, "
-                "or give its checkpoint as the model, or a bundle from d3 convert mlx"
-            )
-        return folder, *open_on_coreml(folder, backend or "coreml", options)
-    if backend in COREML_BACKENDS:
-        raise _not_a_bundle(model if subfolder is None else folder, backend)
-    checkpoint = open_checkpoint(folder)
-    return checkpoint.folder, checkpoint.parts, open_mlx(checkpoint, backend or "mlx", options)
+    spec = _suited_backend(folder, backend, model if subfolder is None else folder)
+    return spec.open(folder, options)
 
 
-def open_mlx(checkpoint: Checkpoint, backend: str, options: BackendOptions) -> Backend:
-    from ._backends.mlx import open_on_mlx
+def check_backend(
+    model: str | os.PathLike[str],
+    backend: str | None,
+    options: BackendOptions,
+    revision: str | None = None,
+    subfolder: str | None = None,
+) -> Path | hub.HubModel:
+    """Where the model is, once all has been refused that can be without fetching or reading it."""
+    spec = None if backend is None else find_backend(backend)
+    source = _within(hub.resolve(model, revision), subfolder)
+    if isinstance(source, Path):
+        spec = _suited_backend(source, backend, model if subfolder is None else source)
+    elif spec and source.release and spec.reads != "checkpoint":
+        raise _not_a_bundle(model, spec.name)
+    if spec:
+        spec.check(options)
+    return source
 
-    return open_on_mlx(checkpoint, backend, options)
+
+def _suited_backend(
+    folder: Path, backend: str | None, model: str | os.PathLike[str]
+) -> BackendSpec:
+    spec = backend_for(folder, backend)
+    if spec.reads == kind_of(folder):
+        return spec
+    if spec.reads == "coreml_bundle":
+        raise _not_a_bundle(model, spec.name)
+    raise BackendError(
+        f"{folder} is a Core ML bundle, which {backend} cannot run; give --backend coreml, "
+        "or give its checkpoint as the model, or a bundle from d3 convert mlx"
+    )
 
 
 def _fetch(source: hub.HubModel, options: BackendOptions) -> Path:
@@ -147,7 +155,7 @@ def _within(source: Path | hub.HubModel, subfolder: str | None) -> Path | hub.Hu
     return source / inner
 
 
-def _not_a_bundle(model: str | os.PathLike[str], backend: str | None) -> BackendError:
+def _not_a_bundle(model: str | os.PathLike[str], backend: str) -> BackendError:
     return BackendError(
         f"the {backend} backend needs a Core ML bundle, and {model} is not one; run "
         f"d3 convert coreml {shlex.quote(os.fspath(model))} and give the folder that it makes"

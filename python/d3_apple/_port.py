@@ -4,21 +4,21 @@ import os
 from pathlib import Path
 from typing import ClassVar, TypeAlias
 
-from ._backends.base import Backend, BackendOptions
+from ._backends.base import BackendOptions, Opened
+from ._backends.registry import BACKENDS, Reads, backends_reading
 from ._checkpoints import hub
-from ._checkpoints.checkpoint import HostParts, open_checkpoint
 from ._core.errors import BackendError, CheckpointError
 from ._core.limits import Limits
 from ._host.local import HostOptions, LocalModel
 from ._host.prompts.snapshot import has_prompt_code
-from ._load import open_backend, open_mlx
+from ._load import open_backend
 from ._media import MediaOptions
 
 Location: TypeAlias = str | os.PathLike[str]
 
 
 class _PortModel(LocalModel):
-    _backends: ClassVar[tuple[str, ...]]
+    _reads: ClassVar[Reads]
 
     def __init__(
         self,
@@ -35,42 +35,40 @@ class _PortModel(LocalModel):
         As in the published port, the snapshot's `d3_format.py` and `d3_runtime.py` are run to word
         the prompts if it has them. Use `load` to run no code from a checkpoint.
         """
-        backend = backend or self._backends[0]
-        if backend not in self._backends:
-            choices = " or ".join(self._backends)
+        suited = backends_reading(self._reads)
+        if (backend := backend or suited[0]) not in suited:
+            choices = " or ".join(suited)
             raise BackendError(f"{type(self).__name__} runs on {choices}, not on {backend!r}")
         media = MediaOptions(max_pixels, like_upstream, limits or Limits())
         source = hub.locate(snapshot)
         options = HostOptions(media=media, prompt_code=source if has_prompt_code(source) else None)
-        parts, engine = self._open(source, folder, backend)
+        _, parts, engine = self._open(source, folder, backend)
         try:
             super().__init__(parts, engine, options)
         except BaseException:
             engine.close()
             raise
 
-    def _open(self, snapshot: Path, folder: Location, backend: str) -> tuple[HostParts, Backend]:
-        _, parts, engine = open_backend(folder, backend, BackendOptions())
-        return parts, engine
+    def _open(self, snapshot: Path, folder: Location, backend: str) -> Opened:
+        return open_backend(folder, backend, BackendOptions())
 
 
 class D3MLXVideo(_PortModel):
     """Text, images and video on MLX. `folder` may hold only weights and `config.json`."""
 
-    _backends = ("mlx", "mlx-vlm")
+    _reads = "checkpoint"
 
-    def _open(self, snapshot: Path, folder: Location, backend: str) -> tuple[HostParts, Backend]:
+    def _open(self, snapshot: Path, folder: Location, backend: str) -> Opened:
         weights = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's raises for "~name")
         if not weights.is_dir():
             raise CheckpointError(f"no folder {folder}; make one with d3 convert mlx")
-        checkpoint = open_checkpoint(snapshot, weights)
-        return checkpoint.parts, open_mlx(checkpoint, backend, BackendOptions())
+        return BACKENDS[backend].open(snapshot, BackendOptions(), weights)
 
 
 class D3CoreMLText(_PortModel):
     """Text on Core ML. Graphs load when first used, so text alone never loads the vision tower."""
 
-    _backends = ("coreml", "coreml-sim")
+    _reads = "coreml_bundle"
 
 
 class D3CoreMLImage(D3CoreMLText):

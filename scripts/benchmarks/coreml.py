@@ -22,6 +22,7 @@ from d3_apple._backends.base import BackendOptions
 from d3_apple._backends.coreml.backend import CoreMLBackend, Tensors
 from d3_apple._backends.coreml.sim import Simulator
 from d3_apple._backends.coreml.sim.package import Package
+from d3_apple._backends.mlx import open_on_mlx
 from d3_apple._checkpoints import hub
 from d3_apple._checkpoints.checkpoint import open_checkpoint
 from d3_apple._checkpoints.coreml_bundle import open_bundle
@@ -29,7 +30,6 @@ from d3_apple._checkpoints.weights import Weights
 from d3_apple._core.questions import probabilities_of
 from d3_apple._core.types import Floats
 from d3_apple._host.local import HostOptions, LocalModel
-from d3_apple._load import open_mlx
 from d3_apple._media import MediaOptions
 from d3_apple._media.visuals import FramePair
 from d3_convert.coreml.rounding import RoundedWeights
@@ -137,7 +137,7 @@ def compare(model: Path, folder: Path, pair: FramePair, report: Report) -> None:
     rounded = replace(checkpoint, weights=AsInBundle(checkpoint.weights))
     simulated = CoreMLBackend("coreml-sim", bundle, Simulator())
     results = []
-    for engine in (simulated, open_mlx(rounded, "mlx", BackendOptions(dtype="float32"))):
+    for engine in (simulated, open_on_mlx(rounded, "mlx", BackendOptions(dtype="float32"))):
         with LocalModel(checkpoint.parts, engine, HostOptions()) as host:
             answer = host.system_one(**REQUEST)["answers"]["team"]
             results.append((np.array([*probabilities_of(answer).values()]), *engine.encode([pair])))

@@ -22,11 +22,11 @@ from unittest.mock import patch
 import numpy as np
 
 from d3_apple._backends.base import Backend, BackendOptions, Hidden, Optimizations, Prompts
+from d3_apple._backends.mlx import open_on_mlx
 from d3_apple._checkpoints.checkpoint import Checkpoint, open_checkpoint
 from d3_apple._checkpoints.shapes import EMBEDDINGS
 from d3_apple._core.types import Floats
 from d3_apple._host.local import HostOptions, LocalModel
-from d3_apple._load import open_mlx
 from d3_apple._media.visuals import FramePair
 from d3_apple._tools.architectures import PUBLISHED, TINY
 from d3_apple._tools.bench.workloads import CORPUS, WORKLOADS
@@ -104,7 +104,7 @@ def count_operations(checkpoint: Checkpoint, optimizations: Optimizations) -> tu
             (mx.fast, "gated_delta_update", lambda q, k, v, *a: (one_operation(v, q, k, *a), a[2])),
         ]:
             stack.enter_context(patch.object(target, name, value))
-        engine = open_mlx(
+        engine = open_on_mlx(
             checkpoint, "mlx", BackendOptions(scan="fused", optimizations=optimizations)
         )
         model = LocalModel(checkpoint.parts, engine, HostOptions())

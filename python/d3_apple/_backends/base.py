@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._checkpoints.checkpoint import HostParts
 from .._checkpoints.config import AttentionMode, TextConfig
 from .._core.types import Floats, Ints
 from .._media.visuals import FramePair
@@ -80,6 +83,12 @@ class Backend(ABC):
     def refuse_length(self, tokens: int) -> str | None:
         """Why a prompt of this length cannot run here, if it cannot."""
         return None
+
+
+class Opened(NamedTuple):
+    folder: Path  # that holds the host's parts
+    parts: HostParts
+    engine: Backend
 
 
 def fork_layer(config: TextConfig, mode: AttentionMode) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
-from .._backends import BACKENDS
+from .._backends.registry import BACKENDS, backend_for
 from .._checkpoints.catalog import DEFAULT_MODEL
 from .._core.errors import BackendError
 from .options import Json, Revision
@@ -86,7 +86,7 @@ def bench(
         found = under_test.find(model, revision, random_weights, attention_mode, folder, complain)
         ours = under_test.for_backend(found, backend, folder, complain)
         first = Variant(
-            under_test.default_backend(ours, backend),
+            backend_for(ours, backend).name,
             str(ours),
             backend,
             dtype,

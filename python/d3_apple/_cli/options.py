@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from .._backends import BACKENDS
+from .._backends.registry import BACKENDS
 from .._checkpoints.catalog import DEFAULT_MODEL, SAMPLE
 from .._core.errors import RequestError
 from .._core.limits import Limits

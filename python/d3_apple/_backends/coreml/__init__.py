@@ -3,31 +3,25 @@
 import platform
 from pathlib import Path
 
-from ..._checkpoints.checkpoint import HostParts
 from ..._checkpoints.coreml_bundle import open_bundle
 from ..._core.errors import BackendError
-from ..base import BackendOptions
+from ..base import BackendOptions, Opened
 from .backend import CoreMLBackend, Runtime
 from .tools import require_coremltools
 
-COREML_BACKENDS = ("coreml", "coreml-sim")
 COMPUTE_UNITS = ("CPU_AND_GPU", "CPU_ONLY", "CPU_AND_NE", "ALL")
 _OLDEST_MACOS = 15
 
 
-def open_on_coreml(
-    folder: Path, backend: str, options: BackendOptions
-) -> tuple[HostParts, CoreMLBackend]:
-    """Open the bundle in `folder`. No graph is loaded until a request needs it."""
-    require_usable(backend, options)
+def open_backend(
+    backend: str, folder: Path, weights: Path | None, options: BackendOptions
+) -> Opened:
+    """No graph is loaded until a request needs it."""
     bundle = open_bundle(folder)
-    return bundle.parts, CoreMLBackend(backend, bundle, _runtime(backend, options))
+    return Opened(folder, bundle.parts, CoreMLBackend(backend, bundle, _runtime(backend, options)))
 
 
-def require_usable(backend: str, options: BackendOptions) -> None:
-    """Refuse what would fail with any bundle, so that none is downloaded in vain."""
-    if backend not in COREML_BACKENDS:
-        raise BackendError(f"a Core ML bundle runs on coreml or coreml-sim, not on {backend!r}")
+def check(backend: str, options: BackendOptions) -> None:
     if options.dtype is not None:
         raise BackendError(
             "dtype applies to MLX; a Core ML bundle's precision is set by "

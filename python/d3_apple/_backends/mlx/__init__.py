@@ -1,16 +1,28 @@
 """The two backends that run on MLX: our own forward pass, and mlx-vlm's modules."""
 
-from ..._checkpoints.checkpoint import Checkpoint
+from pathlib import Path
+
+from ..._checkpoints.checkpoint import Checkpoint, open_checkpoint
 from ..._core.errors import BackendError
-from ..base import Backend, BackendOptions
+from ..base import Backend, BackendOptions, Opened
 from .cpu import blas
 
 blas.load_before_mlx()
 
 
-def open_on_mlx(checkpoint: Checkpoint, backend: str, options: BackendOptions) -> Backend:
+def check(backend: str, options: BackendOptions) -> None:
     if options.compute_units is not None:
         raise BackendError(f"compute_units applies to Core ML, not to the {backend} backend")
+
+
+def open_backend(
+    backend: str, folder: Path, weights: Path | None, options: BackendOptions
+) -> Opened:
+    checkpoint = open_checkpoint(folder, weights)
+    return Opened(checkpoint.folder, checkpoint.parts, open_on_mlx(checkpoint, backend, options))
+
+
+def open_on_mlx(checkpoint: Checkpoint, backend: str, options: BackendOptions) -> Backend:
     try:
         from .backend import MLXBackend, TunedNetwork
     except ImportError as error:

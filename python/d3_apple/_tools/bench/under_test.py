@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._backends.coreml import COREML_BACKENDS
 from ..._backends.memory import require_download_fits
+from ..._backends.registry import backend_for
 from ..._checkpoints import hub
 from ..._checkpoints.catalog import Release, find_release
 from ..._checkpoints.checkpoint import open_checkpoint
@@ -59,16 +59,12 @@ def for_backend(
     model: ModelUnderTest, backend: str | None, scratch: Path, report: Callable[[str], None]
 ) -> Path:
     """The model's folder, or a bundle converted from it if the backend needs one."""
-    if backend not in COREML_BACKENDS or is_bundle(model.folder):
+    if is_bundle(model.folder) or backend_for(model.folder, backend).reads == "checkpoint":
         return model.folder
     from d3_convert.coreml import PRESETS, write_bundle
 
     source = open_checkpoint(model.folder)
     return write_bundle(source, scratch / "bundle", PRESETS["default"], report)
-
-
-def default_backend(folder: Path, backend: str | None) -> str:
-    return backend or ("coreml" if is_bundle(folder) else "mlx")
 
 
 def checkpoint(model: ModelUnderTest) -> Path:

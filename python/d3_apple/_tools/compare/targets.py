@@ -8,15 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..._backends import BACKENDS
 from ..._backends.base import BackendOptions
-from ..._backends.coreml import COREML_BACKENDS, require_usable
+from ..._backends.registry import BACKENDS
 from ..._checkpoints import hub
-from ..._checkpoints.coreml_bundle import is_bundle
 from ..._core.errors import BackendError, D3Error
 from ..._core.urls import is_url
 from ..._host.local import HostOptions, LocalModel
-from ..._load import load, open_backend
+from ..._load import check_backend, load, open_backend
 from ..._media import MediaOptions
 from ..._media.sources import short_name
 from . import upstream
@@ -110,15 +108,10 @@ class Target:
         self._allow_only("a local model", *set(SETTINGS) - {"api-key"})
         if self._options.dtype not in (None, *DTYPES):
             raise D3Error(f"no dtype {self._options.dtype!r}; choose from {', '.join(DTYPES)}")
-        source = hub.resolve(self.model)
-        if backend in COREML_BACKENDS or (isinstance(source, Path) and is_bundle(source)):
-            try:  # Opening a bundle loads no graph, but one on the Hub would be downloaded.
-                if isinstance(source, Path) or source.release:
-                    open_backend(self.model, backend, self._options)[-1].close()
-                else:
-                    require_usable(str(backend), self._options)
-            except BackendError as error:  # Its remedy is in the other commands' spelling.
-                raise BackendError(str(error).replace("--backend ", "MODEL,backend=")) from None
+        try:
+            check_backend(self.model, backend, self._options)
+        except BackendError as error:  # Its remedy is in the other commands' spelling.
+            raise BackendError(str(error).replace("--backend ", "MODEL,backend=")) from None
 
     def _check_upstream(self) -> None:
         if not self.trusted:

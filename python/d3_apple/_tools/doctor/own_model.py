@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from ..._backends.base import BackendOptions
-from ..._backends.coreml import COMPUTE_UNITS, open_on_coreml
+from ..._backends.coreml import COMPUTE_UNITS
 from ..._backends.coreml.backend import CoreMLBackend
+from ..._backends.registry import BACKENDS
 from ..._checkpoints import hub, manifest
 from ..._checkpoints.checkpoint import is_complete, open_checkpoint
 from ..._checkpoints.coreml_bundle import (
@@ -125,4 +126,6 @@ def _placement(folder: Path, options: BackendOptions, kind: GraphKind, size: int
 
 def _open(folder: Path, backend: str, options: BackendOptions) -> closing[CoreMLBackend]:
     require_backend(backend)
-    return closing(open_on_coreml(folder, backend, options)[1])
+    engine = BACKENDS[backend].open(folder, options).engine
+    assert isinstance(engine, CoreMLBackend)
+    return closing(engine)

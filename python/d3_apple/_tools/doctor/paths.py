@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from ..._backends.base import BackendOptions, Optimizations
-from ..._backends.coreml import COREML_BACKENDS, require_usable
+from ..._backends.registry import BACKENDS, backends_reading
 from ..._checkpoints.catalog import SAMPLE_FOLDER
 from ..._checkpoints.checkpoint import open_checkpoint
 from ..._core.errors import BackendError
@@ -88,7 +88,7 @@ def coreml_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
     sample = ModelUnderTest(lambda: SAMPLE_FOLDER, list(LABELLED))
     yield Check("sample model: plain float32", sample.set_reference)
     bundles = {weights: cache(partial(_convert, scratch, weights)) for weights in _WEIGHTS}
-    for backend in reversed(COREML_BACKENDS):
+    for backend in reversed(backends_reading("coreml_bundle")):
         options = BackendOptions(compute_units=compute_units if backend == "coreml" else None)
         for weights, bundle in bundles.items():
             examine = partial(_try_bundle, sample, bundle, backend, options)
@@ -97,7 +97,7 @@ def coreml_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
 
 def require_backend(backend: str) -> None:
     try:
-        require_usable(backend, BackendOptions())
+        BACKENDS[backend].check(BackendOptions())
     except BackendError as reason:
         raise Skip(str(reason).partition("; --backend")[0]) from None
 
