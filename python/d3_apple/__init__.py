@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ._load import load as load
     from ._media import Video as Video
     from ._model import Model as Model
+    from ._model import ModelInfo as ModelInfo
     from ._port import D3CoreMLImage as D3CoreMLImage
     from ._port import D3CoreMLText as D3CoreMLText
     from ._port import D3CoreMLVideo as D3CoreMLVideo
@@ -48,7 +49,7 @@ _EXPORTS = {
         *("BackendError", "CheckpointError", "D3Error", "D3Warning"),
         *("LimitError", "MediaError", "RequestError"),
     ),
-    "_model": ("Model",),
+    "_model": ("Model", "ModelInfo"),
     "_core.limits": ("Limits",),
     "_load": ("load",),
     "_media": ("Video",),

@@ -2,13 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from ._core.errors import BackendError
+from ._core.jobs import Worker
+from ._core.limits import Limits
 from ._core.types import Floats, Questions, Response
 
 if TYPE_CHECKING:
     from ._media import ImageInput, VideoInput
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """What a model takes. None means that there is no such bound, or that it is not known."""
+
+    dtype: str | None = None
+    limits: Limits = field(default_factory=Limits)
+    max_pixels: int | None = None  # of each image and frame, as it was loaded
+    backend_pixels: int | None = None  # the most that its backend takes
+    max_input_tokens: int | None = None
 
 
 class Model(ABC):
@@ -16,6 +32,7 @@ class Model(ABC):
 
     name: str
     backend: str
+    info: ModelInfo = ModelInfo()
 
     @abstractmethod
     def system_one(
@@ -27,8 +44,24 @@ class Model(ABC):
     ) -> Response:
         """Answer each question about the state and the media, with a probability for each option.
 
-        A fault in one question becomes its answer; a fault in the request raises `RequestError`.
+        An invalid question gets an error as its answer; an invalid request raises `RequestError`.
         """
+
+    def submit(
+        self,
+        state: object = None,
+        questions: Questions | None = None,
+        images: "Sequence[ImageInput] | None" = None,
+        videos: "Sequence[VideoInput] | None" = None,
+    ) -> Future[Response]:
+        """`system_one` without the wait. Errors come through the future, and `cancel` drops it.
+
+        Short texts that are waiting for a local model share a pass, which changes last digits.
+        """
+        worker = Worker("d3-request")
+        job = worker.submit(partial(self.system_one, state, questions, images, videos))
+        worker.stop()
+        return job
 
     def hidden_states(
         self,
@@ -54,3 +87,9 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         return f"<Model {self.name} on {self.backend}>"
+
+
+def info_of(model: Model) -> ModelInfo:
+    """A user's subclass may have given the name `info` to something of its own."""
+    info = getattr(model, "info", None)
+    return info if isinstance(info, ModelInfo) else ModelInfo()

@@ -1,13 +1,17 @@
 """Answering one request or a file of them, and sending the results where they were asked for."""
 
 import sys
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typer import Exit
 
 from .._core.errors import BackendError, D3Error, RequestError
+from .._core.jobs import failed_with
 from .._core.questions import check_value
 from .._media import MediaOptions
 from .._tools.tables.request import Request, make_request
@@ -23,6 +27,14 @@ if TYPE_CHECKING:
 
 # One failure may be a row too big for memory. So many running mean that the backend is down.
 _MOST_FAILURES_RUNNING = 3
+_ROWS_AHEAD = 32
+
+
+class _Pending(NamedTuple):
+    row: Row
+    result: dict[str, Any]  # what says which row it is
+    request: Request
+    future: "Future[Response]"
 
 
 class Asking:
@@ -61,11 +73,11 @@ class Asking:
         return make_request(row.fields, folder, self._limits, added=self._added)
 
     def _answer_one(self, request: Request, results: Results) -> bool:
-        faults = request.question_errors(self._limits)
+        invalid = request.question_errors(self._limits)
         request.check_media(self._media)
-        for key, message in faults.items():
+        for key, message in invalid.items():
             complain(f"question {key!r}: {message}")
-        if len(faults) == len(request.questions):
+        if len(invalid) == len(request.questions):
             return False
         response = request.ask(self._loaded())
         if self._json or self._output:
@@ -74,23 +86,21 @@ class Asking:
             show_answers(console(), response, request.questions)
         failures = _failures(response)
         for key, message in failures.items():
-            if key not in faults:
+            if key not in invalid:
                 complain(f"question {key!r}: {message}")
         return not failures
 
     def _answer_rows(self, file: RowFile, results: Results) -> bool:
         as_bars = not (self._json or self._output) and sys.stdout.isatty()
         done = failed = 0
-        with RowProgress(file.total, hidden=sys.stdout.isatty() and not self._output) as progress:
+        with (
+            RowProgress(file.total, hidden=sys.stdout.isatty() and not self._output) as progress,
+            closing(self._submitted(file, progress)) as submitted,
+        ):
             try:
-                for row in file:
-                    result: dict[str, Any] = {"line": row.line}
+                for row, result, request, future in submitted:
                     try:
-                        if "id" in row.fields:
-                            check_value(row.fields["id"], "the id", self._limits)
-                            result["id"] = row.fields["id"]
-                        request = self._request(row, file.folder)
-                        response = self._answer_row(request, progress)
+                        response = self._response(future)
                     except RequestError as error:
                         result["error"] = str(error)
                         problems = [str(error)]
@@ -111,13 +121,41 @@ class Asking:
         complain(f"{done - failed:,} of {done:,} rows answered in full")
         return not failed
 
-    def _answer_row(self, request: Request, progress: RowProgress) -> "Response":
-        if self._model is None:
-            request.check_media(self._media)
+    def _submitted(self, file: RowFile, progress: RowProgress) -> Generator[_Pending, None, None]:
+        """The rows in order. Later ones are queued meanwhile, so that short texts share passes."""
+        queue: deque[_Pending] = deque()
+        try:
+            for row in file:
+                queue.append(last := self._submit(row, file.folder, progress))
+                # A pipe's writer may be waiting for this answer, and decoded media are large.
+                has_media = last.request.images or last.request.videos
+                ahead = 0 if file.total is None else 1 if has_media else _ROWS_AHEAD
+                while queue and (len(queue) > ahead or queue[0].future.done()):
+                    yield queue[0]
+                    queue.popleft()
+            yield from queue
+        finally:
+            for pending in queue:
+                pending.future.cancel()
+
+    def _submit(self, row: Row, folder: Path, progress: RowProgress) -> _Pending:
+        result: dict[str, Any] = {"line": row.line}
+        try:
+            if "id" in row.fields:
+                check_value(row.fields["id"], "the id", self._limits)
+                result["id"] = row.fields["id"]
+            request = self._request(row, folder)
+            if self._model is None:
+                request.check_media(self._media)
+        except RequestError as error:
+            return _Pending(row, result, Request(), failed_with(error))
         model = self._loaded()
         progress.start()
+        return _Pending(row, result, request, model.submit(**vars(request)))
+
+    def _response(self, future: "Future[Response]") -> "Response":
         try:
-            response = request.ask(model)
+            response = future.result()
         except BackendError as error:
             self._failures_running += 1
             if self._failures_running == _MOST_FAILURES_RUNNING:
@@ -130,7 +168,9 @@ class Asking:
         if self._model is None:
             try:
                 self._model = self._cleanup.enter_context(self._flags.load())
-            except RequestError as error:  # a bad option is no fault of the row that came first
+            except (
+                RequestError
+            ) as error:  # a bad option is not the mistake of the row that came first
                 raise D3Error(str(error)) from error
         return self._model
 

@@ -48,6 +48,10 @@ class Prepared:
     def distinct_suffixes(self) -> list[Ints]:
         return list({suffix.tobytes(): suffix for suffix in self.suffixes}.values())
 
+    def prompt_lengths(self) -> list[int]:
+        prefix = len(self.prefix.ids) if self.prefix else 0
+        return [prefix + len(suffix) for suffix in self.distinct_suffixes()]
+
     def token_ids(self, key: str) -> list[int]:
         """The whole prompt of a question that will run."""
         assert self.prefix is not None

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from .._core.errors import BackendError, D3Warning
@@ -18,7 +19,6 @@ from .replies import blamed_questions, error_for, is_too_long, read_answer, serv
 from .uploads import Uploads
 
 _VLLM_QUESTIONS = 64
-_QUESTION_FIELDS = ("type", "instructions", "criteria")  # vLLM refuses any other
 _LIMITS_ON_TOKENS = ("prompt_tokens", "video_tokens")
 
 
@@ -52,6 +52,7 @@ class RemoteModel(Model):
         with self._reading():
             self._served = served_model(reply.body)
         self.name = self._served.name
+        self.info = replace(self._served.info, limits=limits)
 
     def system_one(
         self,
@@ -130,7 +131,21 @@ class RemoteModel(Model):
 
 
 def _wire(asked: dict[str, Question]) -> dict[str, Any]:
-    return {
-        key: {name: item.given[name] for name in _QUESTION_FIELDS if name in item.given}
-        for key, item in asked.items()
-    }
+    return {key: _as_prompted(question) for key, question in asked.items()}
+
+
+def _as_prompted(question: Question) -> dict[str, Any]:
+    """With JSON values as the prompt's own text, since vLLM would write them with `str`."""
+    criteria: Any = question.given.get("criteria")
+    fields: dict[str, Any] = {"type": question.type}  # vLLM refuses any but its three
+    if "instructions" in question.given:
+        fields["instructions"] = question.instructions
+    if question.type == "score":
+        fields["criteria"] = question.options
+    elif question.type == "choice":
+        fields["criteria"] = {
+            key: None if text is None else as_text(text) for key, text in criteria.items()
+        }
+    elif criteria:
+        fields["criteria"] = dict(zip(question.keys, question.options, strict=True))
+    return fields

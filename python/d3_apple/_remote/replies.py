@@ -7,6 +7,7 @@ from typing import Any, cast
 from .._core.errors import BackendError, D3Error, LimitError, MediaError, RequestError
 from .._core.questions import Question, make_answer, probabilities_of
 from .._core.types import Answer, FailedAnswer
+from .._model import ModelInfo
 from .connection import Connection, Reply
 
 _QUESTION_ERRORS = ("invalid_question", "max_length_exceeded", "invalid_model_output")
@@ -19,15 +20,17 @@ class Served:
 
     name: str
     is_ours: bool  # `d3 serve`, which takes frames and any number of questions
-    max_pixels: int | None
-    backend_pixels: int | None
+    info: ModelInfo
 
 
 def served_model(body: Any) -> Served:
     """From System One's list of models, or OpenAI's as vLLM gives it."""
     entry = (body.get("models") or body["data"])[0]
     name, ours = str(entry.get("name") or entry["id"]), entry.get("x_d3_apple", {})
-    return Served(name, bool(ours), ours.get("max_pixels"), ours.get("backend_pixels"))
+    told = {field: ours.get(field) for field in ("dtype", "max_pixels", "backend_pixels")}
+    return Served(
+        name, bool(ours), ModelInfo(**told, max_input_tokens=entry.get("max_input_tokens"))
+    )
 
 
 def read_answer(question: Question, given: Any, connection: Connection, served: Served) -> Answer:
@@ -36,7 +39,10 @@ def read_answer(question: Question, given: Any, connection: Connection, served: 
     by_key = probabilities_of(given)
     rebuilt = make_answer(question, [float(by_key[key]) for key in question.keys])
     # Other servers have their own formulas for confidence, and further fields.
-    return cast(Answer, given) if served.is_ours else rebuilt
+    if not served.is_ours:
+        return rebuilt
+    # The server saw a score's levels only as text.
+    return cast(Answer, given | {key: value for key, value in rebuilt.items() if key == "legend"})
 
 
 def blamed_questions(

@@ -41,7 +41,7 @@ class Uploads:
     def __init__(self, images: object, videos: object, limits: Limits, served: Served) -> None:
         self._served = served
         self._options = MediaOptions(
-            served.max_pixels, limits=limits, backend_pixels=served.backend_pixels
+            served.info.max_pixels, limits=limits, backend_pixels=served.info.backend_pixels
         )
         self.fields: dict[str, list[Any]] = {}
         self._names: dict[str, str] = {}

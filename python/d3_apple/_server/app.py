@@ -147,14 +147,14 @@ class SystemOne:
     async def handle(self, request: Request) -> Response:
         try:
             return await self._answer(request)
-        except APIError as refusal:
-            return refusal.response()
+        except APIError as error:
+            return error.response()
         except ClientDisconnect:
             return Response(status_code=_CLIENT_LEFT)
         except asyncio.CancelledError:  # a second Ctrl-C, for which uvicorn would log a traceback
             return APIError(503, "server_error", "the server is stopping").response()
         except Exception as error:
-            return _our_fault(error, request.scope["request_id"]).response()
+            return _our_error(error, request.scope["request_id"]).response()
 
     async def _answer(self, request: Request) -> Response:
         service, content_type = self.service, request.headers.get("content-type", "")
@@ -184,10 +184,10 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, Answered]
         return working.result()
     finally:
         leaving.cancel()
-        del working  # or a refusal's traceback would hold its body in a reference cycle
+        del working  # or a error's traceback would hold its body in a reference cycle
 
 
-def _our_fault(error: Exception, request_id: str) -> APIError:
+def _our_error(error: Exception, request_id: str) -> APIError:
     # An exception's text can quote the request, so the log gets only its type and its path.
     path = "".join(traceback.format_tb(error.__traceback__))
     _log.error("request %s failed with %s\n%s", request_id, type(error).__name__, path)
@@ -199,7 +199,7 @@ def examples_for(is_sample: bool) -> dict[str, Any]:
     ticket, ball = _sample.TEXT_QUESTIONS if is_sample else _TICKET, _sample.MEDIA_QUESTIONS
     examples: list[dict[str, Any]] = [
         {"title": "Ticket", "state": _sample.DEMO_TEXT, "questions": ticket},
-        {"title": "Picture", "file": _file(_sample.DEMO_IMAGE, "image/png"), "questions": ball},
+        {"title": "Image", "file": _file(_sample.DEMO_IMAGE, "image/png"), "questions": ball},
         {"title": "Clip", "file": _file(_CLIP, "video/webm"), "questions": ball},
         {"title": "Camera", "camera": True, "questions": ball if is_sample else _CAMERA},
     ]

@@ -60,7 +60,8 @@ def warm_server(model: LocalModel, settings: Settings) -> Iterator[uvicorn.Serve
     # It would log the bytes of a malformed body.
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     most_bytes = settings.queue_bodies * service.limits.body_bytes
-    with closing(Pipeline(service, settings.queue_requests, most_bytes)) as pipeline:
+    pipeline = Pipeline(service, settings.queue_requests, most_bytes, batch=settings.batch)
+    with closing(pipeline):
         config = uvicorn.Config(
             make_app(service, pipeline, settings),
             lifespan="off",

@@ -4,7 +4,7 @@ import datetime
 import io
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from .settings import Settings
 
 _CLIENTS_DEFAULT = "jev-latest"
 
-_collected: ContextVar[list[str] | None] = ContextVar("cautions", default=None)
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,6 @@ class Decoded:
     prepared: Prepared
     as_given: dict[str, Any]
     warnings: list[str]
-    batch_tokens: int | None  # None for a request that runs alone
 
 
 @dataclass(frozen=True)
@@ -45,30 +44,29 @@ class Answered:
 
 class Service:
     def __init__(self, model: LocalModel, settings: Settings) -> None:
-        self.model, self.limits = model, model.options.media.limits
-        self.is_sample, self._batches = model.name == SAMPLE, settings.batch
+        self.model, self.limits = model, model.info.limits
+        self.is_sample = model.name == SAMPLE
         release = find_release(model.name)
         names = {model.name, _CLIENTS_DEFAULT, *settings.aliases}
         names |= {release.repo} if release else set()
         self._names = {name.lower() for name in names}
-        # Checkpoints state no date, and the official client insists on one.
-        self._date = datetime.date.fromtimestamp(model.parts.tokenizer_path.stat().st_mtime)
 
     def card(self) -> dict[str, Any]:
         """The model's entry in `/v1/models`."""
         model = self.model
-        longest = min(self.limits.prompt_tokens, model.parts.decision.max_length or 2**63)
         return {
             "name": model.name,
             "description": NOTICE if self.is_sample else f"Decision 3.0, on {model.backend}",
-            "release_date": self._date.isoformat(),
-            "max_input_tokens": longest,
+            # Checkpoints state no date, and the official client insists on one.
+            "release_date": datetime.date.fromtimestamp(model.written).isoformat(),
+            "max_input_tokens": model.info.max_input_tokens,
             "modalities": ["text", "image", "video"],
             "x_d3_apple": {
                 "version": __version__,
                 "backend": model.backend,
-                "max_pixels": model.options.media.max_pixels,
-                "backend_pixels": model.engine.max_pair_pixels,
+                "max_pixels": model.info.max_pixels,
+                "backend_pixels": model.info.backend_pixels,
+                "dtype": model.info.dtype,
             },
         }
 
@@ -105,16 +103,7 @@ class Service:
         if prepared.failed:
             raise failed_questions(422, prepared.failed)
         prepared.seconds["decode"] += parsed - start
-        return Decoded(
-            prepared,
-            ask.as_given,
-            [media.with_origin(text) for text in warnings],
-            self.model.batch_tokens(prepared) if self._batches else None,
-        )
-
-    def run(self, turn: Sequence[Decoded]) -> list[Response]:
-        requests = [decoded.prepared for decoded in turn]
-        return self.model.run_batch(requests) if requests[1:] else [self.model.run(requests[0])]
+        return Decoded(prepared, ask.as_given, [media.with_origin(text) for text in warnings])
 
     def answer(self, decoded: Decoded, response: Response) -> Answered:
         answers = response["answers"]

@@ -88,8 +88,10 @@ def test_a_moving_window_encodes_only_its_new_pair(load, model, backend, monkeyp
     frames, warm = noise(7, 6, 64, 96), load(backend)
     warm.system_one(STATE, QUESTIONS, videos=[frames[:4]])
     expected = model(backend).system_one(STATE, QUESTIONS, videos=[frames[2:]])
-    encoded, encode = [], warm.pair_cache._encode
-    monkeypatch.setattr(warm.pair_cache, "_encode", lambda new: encoded.extend(new) or encode(new))
+    encoded, encode = [], warm.runner.pair_cache._encode
+    monkeypatch.setattr(
+        warm.runner.pair_cache, "_encode", lambda new: encoded.extend(new) or encode(new)
+    )
     moved = warm.system_one(STATE, QUESTIONS, videos=[frames[2:]])
     assert [pair.first.tobytes() for pair in encoded] == [frames[4].tobytes()]
     assert largest_gap(probabilities(moved), probabilities(expected)) < SAME

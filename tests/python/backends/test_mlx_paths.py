@@ -18,6 +18,7 @@ from d3_apple._backends.mlx.cpu import blas
 from d3_apple._backends.mlx.cpu import kernels as cpu_kernels
 from d3_apple._backends.mlx.kernels import Kernels
 from d3_apple._checkpoints.config import ATTENTION_MODES
+from d3_apple._core.jobs import Job
 from d3_apple._host.local import HostOptions, LocalModel
 from d3_apple._load import open_backend
 from d3_apple._tools.architectures import TINY
@@ -200,10 +201,17 @@ def test_float16_overflow_is_an_error_and_not_an_answer(tiny_copy):
 
 
 def test_an_abandoned_job_stops_at_its_next_slice():
-    job = thread._Job(lambda: thread.evaluate(mx.zeros(1)), abandoned=True)
-    thread._worker.jobs.put(job)
-    assert "abandoned" in str(job.outcome.exception())
-    assert thread.on_mlx_thread(lambda: 7) == 7
+    slices = []
+
+    def work():
+        for index in range(3):
+            thread.evaluate(mx.zeros(1))
+            slices.append(index)
+            job.cancel()
+
+    job = Job(lambda: thread.on_mlx_thread(work))
+    job.run()
+    assert (slices, thread.on_mlx_thread(lambda: 7)) == ([0], 7)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS forbids far more after a fork")

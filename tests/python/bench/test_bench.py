@@ -94,8 +94,10 @@ def test_workloads_have_their_stated_sizes(tmp_path):
 def test_caches_are_cold_unless_the_workload_slides(tiny, tmp_path, workload, without, encoded):
     session = Session(Variant("ours", str(tiny()), without=without), workload, tmp_path)
     session.run()
-    batches, encode = [], session.model.pair_cache._encode
-    session.model.pair_cache._encode = lambda pairs: batches.append(len(pairs)) or encode(pairs)
+    batches, encode = [], session.model.runner.pair_cache._encode
+    session.model.runner.pair_cache._encode = lambda pairs: (
+        batches.append(len(pairs)) or encode(pairs)
+    )
     session.run()
     assert batches == [encoded]
 

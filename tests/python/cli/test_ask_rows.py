@@ -1,11 +1,13 @@
 import json
 import sys
+from concurrent.futures import wait
 from pathlib import Path
 
 import pytest
 
 from d3_apple import BackendError
 from d3_apple._cli import results
+from d3_apple._core.jobs import failed_with
 from d3_apple._host.local import LocalModel
 
 QUESTIONS = {"late": {"type": "noul", "instructions": "Is it late?"}}
@@ -53,14 +55,14 @@ def test_bad_rows_keep_their_places_and_lose_no_others(ask, tiny_model):
 
 @pytest.mark.parametrize(("states", "kept"), [("axxaxxa", "axxaxxa"), ("axxxa", "axx")])
 def test_a_backends_failure_spoils_one_row_until_three_come_running(ask, monkeypatch, states, kept):
-    answer = LocalModel.system_one
+    submit = LocalModel.submit
 
-    def failing_at_x(model, state, *rest):
+    def failing_at_x(model, state, **rest):
         if state == "x":
-            raise BackendError("out of memory")
-        return answer(model, state, *rest)
+            return failed_with(BackendError("out of memory"))
+        return submit(model, state, **rest)
 
-    monkeypatch.setattr(LocalModel, "system_one", failing_at_x)
+    monkeypatch.setattr(LocalModel, "submit", failing_at_x)
     finished = ask(save(*map(row, states)))
     errors = [result.get("error") for result in parsed(finished.out)]
     assert errors == ["out of memory" if state == "x" else None for state in kept]
@@ -77,17 +79,18 @@ def test_flags_ask_the_same_of_every_row(ask, pipe, tiny_model):
 
 
 def test_each_result_is_on_disk_before_the_next_and_ctrl_c_keeps_them(ask, monkeypatch):
-    answer, written = LocalModel.system_one, []
+    submit, written = LocalModel.submit, []
 
-    def interrupted_at_c(model, state, *rest):
+    def interrupted_at_c(model, state, **rest):
         if state != "a":
             written.append(len(parsed(Path("out.jsonl").read_text())))
         if state == "c":
             raise KeyboardInterrupt
-        return answer(model, state, *rest)
+        wait([future := submit(model, state, **rest)])
+        return future
 
     Path("out.jsonl").write_text("an older run\n")
-    monkeypatch.setattr(LocalModel, "system_one", interrupted_at_c)
+    monkeypatch.setattr(LocalModel, "submit", interrupted_at_c)
     finished = ask(save(*map(row, "abcd")), "--output", "out.jsonl")
     assert (finished.status, written) == (130, [1, 2])
     assert "interrupted after 2" in finished.err

@@ -14,8 +14,8 @@ import httpx
 import pytest
 
 import d3_apple
+from d3_apple._host import scheduler
 from d3_apple._server import body as body_module
-from d3_apple._server import turns
 from d3_apple._server.pipeline import DECODED_PLACES
 from support.serving import ONE, PATIENCE, close_to, metric, serving, wait_until
 
@@ -30,7 +30,8 @@ class Held:
     def __init__(self, model, url, cleanup):
         self.go = threading.Event()
         self.prepared, self.submitted, self.ran, self.threads = [], [], [], set()
-        self._prepare, self._run, self._run_batch = model.prepare, model.run, model.run_batch
+        self._prepare = model.prepare
+        self._run, self._run_batch = model.runner.run, model.runner.run_batch
         self._cleanup, self._port = cleanup, httpx.URL(url).port
         self.client = cleanup.enter_context(
             httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False)
@@ -93,14 +94,14 @@ def held(small_model, monkeypatch, request):
     with serving(small_model, **settings) as url, ExitStack() as cleanup:
         held = Held(small_model, url, cleanup)
         monkeypatch.setattr(small_model, "prepare", held.prepare)
-        monkeypatch.setattr(small_model, "run", held.run)
-        monkeypatch.setattr(small_model, "run_batch", held.run_batch)
+        monkeypatch.setattr(small_model.runner, "run", held.run)
+        monkeypatch.setattr(small_model.runner, "run_batch", held.run_batch)
 
-        def submit(self, decoded, submit=turns.Turns.submit):
-            held.submitted.append(submit(self, decoded))
+        def submit(prepared, batch, submit=small_model.scheduler.submit):
+            held.submitted.append(submit(prepared, batch=batch))
             return held.submitted[-1]
 
-        monkeypatch.setattr(turns.Turns, "submit", submit)
+        monkeypatch.setattr(small_model.scheduler, "submit", submit)
         yield held
         held.go.set()
 
@@ -137,7 +138,7 @@ def test_work_is_dropped_when_its_client_leaves(held):
     stayer = held.send("stayer")
     for connection in (*reversed(leavers), running):
         connection.close()
-    held.wait_for_queue(2)  # what is running keeps its place until it ends
+    held.wait_for_queue(1)
     held.go.set()
     assert stayer.getresponse().status == 200
     assert held.ran == ["running", "stayer"]
@@ -149,7 +150,7 @@ def test_waiting_texts_share_a_pass_and_get_their_own_answers(held, small_model,
     long, wordy = "x" * 200, [letter * 50 for letter in "jqz"]
     states = ["a", long, "b", *wordy, "c"]
     fit = [small_model.prepare(state, ONE) for state in ("a", "b", *wordy[:2], "c")]
-    monkeypatch.setattr(turns, "BATCH_TOKENS", sum(map(small_model.batch_tokens, fit)))
+    monkeypatch.setattr(scheduler, "BATCH_TOKENS", sum(sum(one.prompt_lengths()) for one in fit))
     connections = held.line_up(*states)
     held.go.set()
     served = [json.load(connection.getresponse()) for connection in connections]
@@ -171,7 +172,7 @@ def test_a_batch_leaves_out_those_who_left(held):
 def test_a_batch_that_fails_tells_every_client_and_the_server_goes_on(
     held, small_model, monkeypatch
 ):
-    monkeypatch.setattr(small_model, "run_batch", None)
+    monkeypatch.setattr(small_model.runner, "run_batch", None)
     connections = held.line_up("a", "b")
     held.go.set()
     assert [connection.getresponse().status for connection in connections] == [500, 500]
@@ -185,7 +186,7 @@ def test_a_failed_pass_is_freed_without_the_collector(held, small_model, monkeyp
         requests.append(weakref.ref(prepared))
         raise MemoryError
 
-    monkeypatch.setattr(small_model, "run", fail)
+    monkeypatch.setattr(small_model.runner, "run", fail)
     gc.disable()
     try:
         assert held.client.post("/v1/systemone", content=body_of("a")).status_code == 500
@@ -222,8 +223,10 @@ def test_a_stalled_upload_gives_up_its_place(held):
 
 
 def test_the_model_has_run_text_and_media_before_anything_is_served(small_model, monkeypatch):
-    ran, run = [], small_model.run
-    monkeypatch.setattr(small_model, "run", lambda one: ran.append(bool(one.visuals)) or run(one))
+    ran, run = [], small_model.runner.run
+    monkeypatch.setattr(
+        small_model.runner, "run", lambda one: ran.append(bool(one.visuals)) or run(one)
+    )
     with serving(small_model):
         assert ran == [False, True]
 

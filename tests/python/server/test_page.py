@@ -104,7 +104,7 @@ def test_it_opens_with_what_the_sample_knows(page, sample_url, sample_model):
 
     page.fill("#state", "My parcel never arrived. I do not want a refund.")
     expect(page.locator(".verdict").nth(1)).to_have_text("no")
-    for example, colour in (("Picture", "red"), ("Clip", "blue")):
+    for example, colour in (("Image", "red"), ("Clip", "blue")):
         page.click(f"#examples >> text={example}")
         expect(page.locator(".verdict")).to_have_text(["yes", colour])
 

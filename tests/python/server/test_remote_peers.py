@@ -98,6 +98,21 @@ def test_answers_take_the_local_form(remote, tiny_model):
     assert remote.system_one(*request) == expected(tiny_model, *request)
 
 
+def test_json_in_a_question_goes_as_the_prompts_own_text(remote, peer, tiny_model):
+    value, text = {"é": [True, None]}, '{"é": [true, null]}'
+    questions = {
+        "choice": {"type": "choice", "instructions": value, "criteria": {"a": value, "b": None}},
+        "noul": {"type": "noul", "criteria": {"true": value}},
+        "score": {"type": "score", "instructions": 7, "criteria": [1.5, value]},
+    }
+    assert remote.system_one("", questions) == expected(tiny_model, "", questions)
+    assert peer.requests[0]["questions"] == {
+        "choice": {"type": "choice", "instructions": text, "criteria": {"a": text, "b": None}},
+        "noul": {"type": "noul", "criteria": {"false": "No / false", "true": text}},
+        "score": {"type": "score", "instructions": "7", "criteria": ["1.5", text]},
+    }
+
+
 @pytest.mark.parametrize("count", [1, 2, 5, 30])
 def test_frames_go_as_a_lossless_file(remote, tiny_model, count):
     request = ("", ONE, None, [(FRAMES * 6)[:count]])

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from d3_apple._host.pair_cache import PairCache
 from PIL import Image
 
 import d3_apple
 from d3_apple import D3Warning, RequestError, Rule, Watcher
-from d3_apple._host.pair_cache import PairCache
 from d3_apple._watch import sampler
 from d3_apple._watch.evaluator import RuleEvaluator
 from d3_apple._watch.settings import Settings
@@ -44,7 +44,7 @@ def test_looks_equal_system_one_on_the_same_frames(tiny, watch_pixels):
         looks = [e for e in push_all(watcher, frames, 4, 5000) if e["event"] == "look"]
         assert [look["time"] for look in looks] == [5001.5, 5002.5]
         for look, first in zip(looks, (0, 4), strict=True):
-            model.pair_cache.clear()
+            model.runner.pair_cache.clear()
             plain = model.system_one(None, questions, videos=[frames[first : first + 8 : 2]])
             yes, pick, level = plain["answers"].values()
             expected = {
@@ -66,7 +66,7 @@ def test_no_pair_is_encoded_twice_even_after_skipped_looks(tiny_model, monkeypat
         encoded.append(len(pairs))
         return tiny_model.engine.encode(pairs)
 
-    monkeypatch.setattr(tiny_model, "pair_cache", PairCache(encode))
+    monkeypatch.setattr(tiny_model.runner, "pair_cache", PairCache(encode))
     settings, now = Settings(looks=True), 0.0
     feed = Feed(sampler.Sampler(tiny_model, settings), 4, lambda: now)
     evaluator, skipped = RuleEvaluator(tiny_model, {"any": Rule("Anything?")}, settings), []

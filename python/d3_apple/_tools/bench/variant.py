@@ -52,7 +52,7 @@ class Session:
         arrival: Arrival = next(self._arrivals)
         if not self._keeps_caches:
             self.model.clear_caches()
-        known = self.model.pair_cache.digests()
+        known = self.model.runner.pair_cache.digests()
         start = time.perf_counter()
         request = arrival()
         arrived = time.perf_counter() - start

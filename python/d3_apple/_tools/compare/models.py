@@ -29,7 +29,7 @@ class Local(Answerer):
 
     def __init__(self, model: LocalModel, folder: Path, *, trusted: bool = False) -> None:
         self._model, self._folder, self._trusted = model, folder, trusted
-        pixels = model.options.media.max_pixels
+        pixels = model.info.max_pixels
         self.source = Source(model.name, model.backend, _precision(model, folder), pixels)
         self.gives_layers = model.engine.layer_count > 0
 
@@ -48,9 +48,7 @@ class Local(Answerer):
         if not (self._trusted and has_prompt_code(self._folder)):
             return None
         model = self._model
-        return misworded(
-            cases, self._folder, model.parts.decision.codes, model.options.media.limits
-        )
+        return misworded(cases, self._folder, model.parts.decision.codes, model.info.limits)
 
 
 class Served(Answerer):

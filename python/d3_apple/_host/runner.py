@@ -1,0 +1,85 @@
+"""One pass through the backend: a request alone, or short texts together."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._backends.base import Backend, Hidden, Prompts
+from .._backends.positions import text_positions
+from .._checkpoints.checkpoint import HostParts
+from .._core.errors import BackendError
+from .._core.types import Ints, Response
+from .pair_cache import PairCache
+from .prepare import Prepared
+from .readout import respond
+
+
+class Runner:
+    """Only the scheduler's thread calls it."""
+
+    def __init__(self, parts: HostParts, engine: Backend, system_prefix_length: int) -> None:
+        self._parts, self._engine, self._shared = parts, engine, system_prefix_length
+        self.pair_cache = PairCache(engine.encode)
+        # The other modes compute a state only once, which a batch would undo.
+        forks = parts.decision.attention_mode == "noncausal_full_attention"
+        self.gains_by_batching = forks and engine.gains_by_batching
+        self._closed = False
+
+    def run(self, prepared: Prepared) -> Response:
+        suffixes = prepared.distinct_suffixes()
+        last = self.forward(prepared, suffixes).last if suffixes else ()
+        return respond(self._parts, prepared, iter(last))
+
+    def run_batch(self, requests: Sequence[Prepared]) -> list[Response]:
+        """What `run` gives for each text, with the weights read once for them all."""
+        self._require_open()
+        whole = [
+            np.concatenate([request.prefix.ids, suffix])
+            for request in requests
+            if request.prefix is not None
+            for suffix in request.distinct_suffixes()
+        ]
+        prompts = Prompts(
+            prefix=whole[0][: self._shared],
+            suffixes=[ids[self._shared :] for ids in whole],
+            positions=text_positions(0, max(map(len, whole))),
+            media_slots=np.empty(0, np.int32),
+            features=(),
+        )
+        start = time.perf_counter()
+        last = iter(self._engine.forward(prompts).last)
+        per_token = (time.perf_counter() - start) / sum(map(len, whole))
+        for request in requests:
+            request.seconds |= {"vision": 0, "text": per_token * sum(request.prompt_lengths())}
+        return [respond(self._parts, request, last) for request in requests]
+
+    def forward(
+        self, prepared: Prepared, suffixes: Sequence[Ints], layers: Sequence[int] = ()
+    ) -> Hidden:
+        self._require_open()
+        prefix = prepared.prefix
+        assert prefix is not None
+        state, overhang = np.split(prefix.ids, [prefix.state_length])
+        following = text_positions(int(prefix.positions[-1, 0]) + 1, max(map(len, suffixes)))
+        with prepared.stage("vision"):
+            pairs = [pair for visual in prepared.visuals for pair in visual.pairs]
+            features = self.pair_cache.features(pairs)
+        prompts = Prompts(
+            prefix=state,
+            suffixes=[np.concatenate([overhang, suffix]) for suffix in suffixes],
+            positions=np.concatenate([prefix.positions, following]),
+            media_slots=prefix.media_slots,
+            features=features,
+        )
+        with prepared.stage("text"):
+            return self._engine.forward(prompts, layers)
+
+    def close(self) -> None:
+        self._closed = True
+        self.pair_cache.clear()
+        self._engine.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise BackendError(f"{self._parts.name} has been closed; load it again")

@@ -1,0 +1,55 @@
+"""The model's one queue. It takes the oldest request, and with it any that can share its pass."""
+
+import weakref
+from contextvars import Context
+from functools import partial
+
+from .._core.jobs import Job, Worker
+from .._core.types import Response
+from .prepare import Prepared
+from .runner import Runner
+
+# Enough rows to keep a matrix product busy, and few enough that the first request waits little.
+BATCH_TOKENS = 1024
+# A longer prompt gains little, and the steps that mix tokens would pad the others to its length.
+_PROMPT_TOKENS = 192
+
+
+class Scheduler:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, worker = runner, Worker("d3-model")
+        self._put, self.call = worker.put, worker.call
+        self._batchable: dict[Job[Response], Prepared] = {}  # waiting, oldest first
+        weakref.finalize(self, worker.stop).atexit = False
+
+    def submit(self, prepared: Prepared, *, batch: bool) -> Job[Response]:
+        """With `batch`, a short text may share a pass, which changes its last digits."""
+        if not (batch and self.can_batch(prepared)):
+            return self._put(Job(partial(self._runner.run, prepared)))
+        job = Job(partial(self._run_with_others, prepared))
+        self._batchable[job] = prepared
+        job.add_done_callback(self._batchable.pop)  # type: ignore[arg-type]
+        return self._put(job)
+
+    def can_batch(self, prepared: Prepared) -> bool:
+        lengths = [] if prepared.visuals else prepared.prompt_lengths()
+        is_short = 0 < sum(lengths) <= BATCH_TOKENS and max(lengths) <= _PROMPT_TOKENS
+        return is_short and self._runner.gains_by_batching
+
+    def _run_with_others(self, first: Prepared) -> Response:
+        others, room = {}, BATCH_TOKENS - sum(first.prompt_lengths())
+        for job, prepared in self._batchable.copy().items():
+            if prepared is not first and (tokens := sum(prepared.prompt_lengths())) <= room:
+                others[job], room = prepared, room - tokens
+        if not others:
+            return self._runner.run(first)
+        try:
+            # In a context of its own, so that the first's caller cannot cancel it for them all.
+            response, *rest = Context().run(self._runner.run_batch, [first, *others.values()])
+        except Exception as error:
+            for job in others:
+                job.fail(error)
+            raise
+        for job, theirs in zip(others, rest, strict=True):
+            job.finish(theirs)
+        return response
