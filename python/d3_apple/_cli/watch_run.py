@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,9 @@ from .._core.limits import over_limit
 from .._watch.events import Event
 from .._watch.rules import Rule
 from .._watch.settings import Settings
-from .._watch.sources.address import File
-from .._watch.watching import checked_source, events_of
+from .._watch.sinks import Sink
+from .._watch.sources.address import find_source
+from .._watch.watching import events_of
 from .options import ModelFlags
 from .terminal import complain, print_json
 from .watch_view import View
@@ -44,37 +45,42 @@ def run_watch(
         os.environ.pop(name, None)
     if len(rules) > (limits := flags.limits()).questions:
         raise over_limit(limits, "questions", f"there are {len(rules):,} rules")
-    reported: list[Callable[[Event], None]] = [print_json] if outputs.json else []
-    drawn: list[Callable[[Event], None]] = []
     with _sigterm_interrupts(), ExitStack() as cleanup:
+        sinks: list[Sink] = [_JsonLines(outputs.looks)] if outputs.json else []
         if outputs.webhook is not None:
             from .._watch.sinks.webhook import Webhook
 
-            reported.append(cleanup.enter_context(Webhook(outputs.webhook, complain)).send)
-        source = checked_source(address)
+            sinks.append(Webhook(outputs.webhook, complain, looks=outputs.looks))
+        source = find_source(address, timeout)
         if outputs.plot:
-            if not isinstance(source, File):
+            if source.is_live:
                 raise RequestError("--plot draws a file; for a live source, use --json --looks")
             from .._watch.sinks.plot import Plot
 
-            plot = Plot(outputs.plot, source.name, rules)
-            cleanup.callback(plot.save)
-            drawn.append(plot.send)
+            sinks.append(Plot(outputs.plot, source.name, rules))
         if settings.save is not None:
             writable_folder(settings.save)
+        sinks = [cleanup.enter_context(sink) for sink in sinks]
         model = cleanup.enter_context(flags.load())
         if not outputs.json:
             view = View(source.name, f"{model.name} on {model.backend}", rules, outputs.looks)
-            drawn.append(cleanup.enter_context(view).send)
-        events = cleanup.enter_context(closing(events_of(model, source, rules, settings, timeout)))
+            sinks.append(cleanup.enter_context(view))
         try:
-            for event in events:
-                wanted = outputs.looks or event["event"] != "look"
-                for send in (*drawn, *reported) if wanted else drawn:
-                    send(event)
+            for event in cleanup.enter_context(closing(events_of(model, source, rules, settings))):
+                for sink in sinks:
+                    if sink.takes_looks or event["event"] != "look":
+                        sink.send(event)
         except KeyboardInterrupt:
-            if isinstance(source, File):  # It was cut short. A live watch has no other end.
+            if not source.is_live:  # It was cut short. A live watch has no other end.
                 raise
+
+
+@dataclass
+class _JsonLines(Sink):
+    takes_looks: bool
+
+    def send(self, event: Event) -> None:
+        print_json(event)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from rich.text import Text
 from .._watch.events import Event, LookEvent
 from .._watch.rules import Rule, describe, trigger_of
 from .._watch.saving import is_date
+from .._watch.sinks import Sink
 from .terminal import console, printable
 
 _HISTORY = 60
@@ -30,7 +31,9 @@ class _Track:
     known: bool = False  # Whether the last probability still says anything about now.
 
 
-class View:
+class View(Sink):
+    takes_looks = True
+
     def __init__(self, source: str, model: str, rules: Mapping[str, Rule], looks: bool) -> None:
         self._source, self._model, self._print_looks = source, model, looks
         self._tracks = {name: _Track(rule) for name, rule in rules.items()}

@@ -1,13 +1,16 @@
 """Addresses and their secrets: what a URL is, how to name one safely, and the bearer key."""
 
+import ipaddress
 import os
 import re
+import sys
 from typing import TypeGuard
 
 from .errors import D3Error
 
 KEY_VARIABLE = "DECISION_API_KEY"
 URL = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE | re.DOTALL)
+_LAN_DOMAINS = (".local", ".lan", ".home", ".home.arpa", ".internal")
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]+)?(?=[/?#]|$)", re.IGNORECASE)
 
 
@@ -37,3 +40,16 @@ def site_of(url: str) -> str:
     # With one of these before the "@", either side of it could be the secret.
     host = None if re.search(r"[/?#]", credentials) else _HOST.match(address)
     return f"{parts[1].lower()}://{host[0] if host else '...'}"
+
+
+def local_network_hint(url: str) -> str:
+    """The end of a message about a failed connection, if macOS may have been what blocked it."""
+    host = re.sub(r":[0-9]+$", "", site_of(url).partition("://")[2]).strip("[]").lower()
+    try:
+        address = ipaddress.ip_address(host)
+        on_lan = address.is_private and not address.is_loopback
+    except ValueError:
+        on_lan = host != "localhost" and ("." not in host or host.endswith(_LAN_DOMAINS))
+    if sys.platform != "darwin" or not on_lan:
+        return ""
+    return "; if it is on, allow this app in System Settings > Privacy & Security > Local Network"

@@ -15,6 +15,7 @@ import httpx
 
 from .._core import __version__
 from .._core.errors import BackendError
+from .._core.urls import local_network_hint
 from .._core.web import DiscreetClient
 
 DEFAULT_TIMEOUT = 120.0
@@ -75,7 +76,8 @@ class Connection:
                 break
             time.sleep(wait)
         if isinstance(outcome, str):
-            raise BackendError(f"cannot reach {self.url}: {outcome}; is the server running?")
+            hint = local_network_hint(self.url) or "; is the server running?"
+            raise BackendError(f"cannot reach {self.url}: {outcome}{hint}")
         return outcome
 
     def plain(self, text: str) -> str:

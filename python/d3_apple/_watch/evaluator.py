@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import wait
 from functools import partial
 from operator import call
 from typing import TypeAlias
 
 from .._core.errors import BackendError, D3Error, D3Warning, RequestError
 from .._core.files import writable_folder
+from .._core.jobs import Worker
 from .._core.types import Answer, Pixels
 from .._media import Video
 from .._model import Model
@@ -16,10 +18,13 @@ from .rules import Rule, probability_of, question_of, trigger_of
 from .saving import save_frames
 from .schedule import MotionGate
 from .settings import Settings
+from .sources import Source
 from .window import FrameWindow
 
 Answers: TypeAlias = dict[str, Answer]
 Runner: TypeAlias = Callable[[Callable[[], Answers]], Answers | None]
+
+_POLL_SECONDS = 0.05
 
 
 class RuleEvaluator:
@@ -97,3 +102,24 @@ class RuleEvaluator:
             except D3Error as error:  # A full disk must not silence the alarm.
                 warnings.warn(f"frames were not saved: {error}", D3Warning, stacklevel=1)
         return event
+
+
+class Looker:
+    """Asks on a thread of its own, so that a long look cannot hold back the news of an outage."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._worker = source, Worker("d3-look")
+
+    def __call__(self, ask: Callable[[], Answers]) -> Answers | None:
+        """What `ask` gives, or None if the source goes offline and the answer is too late."""
+        job = self._worker.submit(ask)
+        try:
+            while not wait([job], _POLL_SECONDS).done:
+                if self._source.has_overdue_status():
+                    return None
+            return job.result()
+        finally:
+            job.cancel()
+
+    def close(self) -> None:
+        self._worker.stop()

@@ -1,17 +1,15 @@
 """From a source's frames to windows of frames at the size that the model sees."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from .._core.types import Pixels
-from .._host.local import LocalModel
 from .._media import MediaOptions
 from .._media.pixels import resize, to_rgb
 from .._media.visuals import frame_size
-from .._model import Model
+from .._model import Model, info_of
 from .settings import Settings
 from .window import FrameWindow, SlidingWindow
 
@@ -41,8 +39,9 @@ class Sampler:
 
 def _within_reach(model: Model, max_pixels: int) -> MediaOptions:
     """The watch's cap with the model's own, since resizing twice gives other pixels than once."""
-    media = model.prepare.media if isinstance(model, LocalModel) else MediaOptions()
-    return replace(media, max_pixels=min(max_pixels, media.max_pixels or max_pixels))
+    info = info_of(model)
+    most = min(max_pixels, info.max_pixels or max_pixels)
+    return MediaOptions(most, limits=info.limits, backend_pixels=info.backend_pixels)
 
 
 def _between(start: float, end: float, side: int) -> slice:

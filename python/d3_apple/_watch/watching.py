@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
+from operator import call
 from typing import Unpack
 
 from PIL.Image import Image
@@ -12,14 +13,12 @@ from PIL.Image import Image
 from .._core.errors import RequestError
 from .._media.inputs import Array
 from .._model import Model
-from .evaluator import RuleEvaluator
+from .evaluator import Looker, RuleEvaluator
 from .events import Event, SourceEvent
-from .looker import Looker
 from .rules import Rule, Rules, as_rules
 from .sampler import Sampler
 from .settings import TIMEOUT, Options, Settings, check_seconds
-from .sources.address import Camera, File, Source, Stream, find_source
-from .sources.feed import Feed, Status
+from .sources import Source, Status
 from .trigger import is_number
 
 
@@ -47,9 +46,11 @@ def watch(
         save: A folder for the window's frames at each start.
         looks: Also yield every look, with its answers.
     """
+    from .sources.address import find_source  # OpenCV loads only once there is a source to read.
+
     check_seconds("timeout", timeout)
     settings, checked = Settings(**options), as_rules(rules)
-    return events_of(model, checked_source(source), checked, settings, timeout)
+    return events_of(model, find_source(source, timeout), checked, settings)
 
 
 class Watcher:
@@ -86,52 +87,25 @@ class Watcher:
         self._evaluator.interrupt()
 
 
-def checked_source(value: object) -> Source:
-    """The source, with whatever is wrong with a file or a camera raised now, on this thread."""
-    source = find_source(value)
-    if isinstance(source, Camera):
-        from .sources.devices import check_camera
-
-        check_camera(source)
-    return source
-
-
 def events_of(
-    model: Model, source: Source, rules: Mapping[str, Rule], settings: Settings, timeout: float
+    model: Model, source: Source, rules: Mapping[str, Rule], settings: Settings
 ) -> Generator[Event, None, None]:
-    from .sources.recordings import recorded_spans
-
-    evaluator, sampler = RuleEvaluator(model, rules, settings), Sampler(model, settings)
-    if not isinstance(source, File):
-        yield from _live_events(source, evaluator, sampler, timeout)
-    if not isinstance(source, Camera):  # A stream gets here only if it proves to be a recording.
-        with closing(recorded_spans(source, sampler, timeout)) as spans:
-            for span in spans:
-                yield from evaluator.look(span)
-
-
-def _live_events(
-    source: Camera | Stream, evaluator: RuleEvaluator, sampler: Sampler, timeout: float
-) -> Generator[Event, None, None]:
-    from .sources.live import FrameReader
-
-    feed = Feed(sampler, timeout)
-    looker = Looker(feed)
-    with FrameReader(source, feed, timeout):
-        while news := feed.take():
-            # Rules run on a clock that cannot jump, and events are dated by the wall's.
-            epoch = time.time() - time.monotonic()
+    evaluator, looker = RuleEvaluator(model, rules, settings), Looker(source)
+    with closing(source.windows(Sampler(model, settings))) as windows, closing(looker):
+        for news in windows:
+            # Rules run on a clock that cannot jump, and live events are dated by the wall's.
+            epoch = time.time() - time.monotonic() if source.is_live else 0
             if isinstance(news, Status):
                 evaluator.interrupt()
                 yield _status_event(news, source, epoch)
                 continue
-            for event in evaluator.look(news, epoch, looker):
-                if event["event"] == "look":
+            for event in evaluator.look(news, epoch, looker if source.is_live else call):
+                if event["event"] == "look" and source.is_live:
                     event["age"] = round(time.monotonic() - news.time, 3)
                 yield event
 
 
-def _status_event(status: Status, source: Camera | Stream, epoch: float) -> SourceEvent:
+def _status_event(status: Status, source: Source, epoch: float) -> SourceEvent:
     moment = round(epoch + status.time, 3)
     if status.reason is None:
         return SourceEvent(event="online", time=moment, source=source.name)

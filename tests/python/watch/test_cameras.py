@@ -20,6 +20,7 @@ class Capture:
 
     def __init__(self, camera):
         self._camera, self._thread, self._grabbed = camera, None, None
+        self._grabs, self._is_spoilt = 0, False
 
     def open(self, index):
         assert type(index) is int
@@ -38,9 +39,13 @@ class Capture:
 
     def grab(self):
         assert self._thread is threading.current_thread()
-        self._camera.reading.set()
         time.sleep(0.01)
         self._camera.flowing.wait(PATIENCE)
+        self._grabs += 1
+        assert not self._is_spoilt, "a grab that timed out after a frame leaves a freed buffer"
+        if self._grabs <= self._camera.slow_grabs:
+            return False
+        self._is_spoilt = not self._camera.plugged
         self._grabbed = self._camera.frame if self._camera.plugged else None
         return self._grabbed is not None
 
@@ -61,7 +66,8 @@ class Capture:
 @pytest.fixture
 def camera(monkeypatch):
     camera = SimpleNamespace(access="granted", plugged=True, in_use=False, frame=solid(RED))
-    camera.openings, camera.reading, camera.flowing = 0, threading.Event(), threading.Event()
+    camera.openings, camera.flowing = 0, threading.Event()
+    camera.slow_grabs = 0
     camera.flowing.set()
     monkeypatch.setattr(cv2, "VideoCapture", lambda: Capture(camera))
     return camera
@@ -89,6 +95,13 @@ def test_red_is_red_and_the_camera_is_let_go(model, camera, source):
         time.sleep(0.01)
 
 
+def test_a_camera_that_is_slow_to_wake_is_waited_for_and_not_reopened(model, camera):
+    camera.slow_grabs = 3
+    with watching(model) as events:
+        assert changes(until(events, "start")) == ["start"]
+    assert camera.openings == 2  # once to check it, and once to read it
+
+
 def test_unplugging_is_offline_and_ends_no_rule(model, camera):
     with watching(model) as events:
         until(events, "start")
@@ -102,10 +115,10 @@ def test_unplugging_is_offline_and_ends_no_rule(model, camera):
 
 
 def test_a_read_that_hangs_is_offline_and_its_stale_frame_is_not_a_return(model, camera):
-    camera.flowing.clear()
-    with watching(model, timeout=0.1) as events:
-        assert next(events)["event"] == "offline"
-        assert camera.reading.wait(PATIENCE)
+    with watching(model, timeout=0.5) as events:
+        until(events, "start")
+        camera.flowing.clear()
+        until(events, "offline")
         time.sleep(0.1)
         openings = camera.openings
         camera.flowing.set()

@@ -81,7 +81,8 @@ def test_the_plot_shows_the_probabilities_and_when_the_rule_was_active(model, re
         [[8.5, 0.1]],
     )
     assert [(band.get_x(), band.get_width()) for band in strip.patches] == [(4.5, 4)]
-    plot.save()
+    with plot:
+        pass
     assert "<svg" in (tmp_path / "plot.svg").read_text("utf-8")
 
 

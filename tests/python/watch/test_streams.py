@@ -173,6 +173,6 @@ def test_live_hls_is_played_at_its_own_pace(model):
     ],
 )
 def test_a_stream_is_named_without_its_secrets(url, name):
-    source = find_source(url)
+    source = find_source(url, 4)
     assert source.name == name
     assert "secret" not in repr(source)

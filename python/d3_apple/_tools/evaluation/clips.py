@@ -13,8 +13,8 @@ from ..._core.errors import D3Warning, RequestError, naming
 from ..._media.containers import plain_path
 from ..._model import Model
 from ..._watch.rules import Rule, suggestion
-from ..._watch.settings import TIMEOUT, Settings
-from ..._watch.sources.address import File, find_source
+from ..._watch.settings import Settings
+from ..._watch.sources.recordings import File
 from ..._watch.trigger import is_number
 from ..._watch.watching import events_of
 from ..tables.rows import Row
@@ -64,7 +64,7 @@ class Recording:
         """Watch the clip as `d3 watch` would, and yield the seconds seen after each look."""
         if file := self.clip.file:
             scored = {name: rule for name, rule in rules.items() if name in self.clip.spans}
-            events = events_of(model, file, scored, replace(settings, looks=True), TIMEOUT)
+            events = events_of(model, file, scored, replace(settings, looks=True))
             try:
                 with closing(events):
                     for event in events:
@@ -103,9 +103,7 @@ def _file(fields: Mapping[str, Any], folder: Path) -> File:
     match fields.get("video") or fields.get("videos"):
         case str(path) | [str(path)] if "://" not in path and not path.startswith("data:"):
             # An absolute path is never taken for a camera or a stream.
-            file = find_source(folder.absolute() / os.path.expanduser(path))  # noqa: PTH111
-            assert isinstance(file, File)
-            return file
+            return File(folder.absolute() / os.path.expanduser(path))  # noqa: PTH111
     raise RequestError('"video" must be the path of one video file')
 
 

@@ -10,6 +10,7 @@ from ..._core.errors import D3Error, RequestError
 from ..._core.files import replacing, writable_folder
 from ..events import Event
 from ..rules import Rule, describe, trigger_of
+from . import Sink
 
 try:
     from matplotlib import rc_context
@@ -39,7 +40,9 @@ _STYLE: "dict[RcKeyType, object]" = {
 }
 
 
-class Plot:
+class Plot(Sink):
+    takes_looks = True
+
     def __init__(self, path: Path, title: str, rules: Mapping[str, Rule]) -> None:
         if path.suffix.lower() not in _FORMATS or path.is_dir():
             raise RequestError(f"--plot takes a file ending in {', '.join(_FORMATS)}, not {path}")
@@ -59,7 +62,7 @@ class Plot:
         elif event["event"] == "start" or event["event"] == "end":
             self._changes[event["rule"]].append(len(self._times) - 1)
 
-    def save(self) -> None:
+    def __exit__(self, *error: object) -> None:
         """Write the image, unless there has been no look to draw."""
         if self._times:
             with rc_context(_STYLE), warnings.catch_warnings(), replacing(self._path) as draft:

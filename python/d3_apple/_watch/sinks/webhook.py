@@ -8,9 +8,10 @@ from typing import Self
 import httpx
 
 from ..._core.errors import RequestError
-from ..._core.urls import site_of
+from ..._core.urls import local_network_hint, site_of
 from ..._core.web import DiscreetClient
 from ..events import Event
+from . import Sink
 
 _RETRY_PAUSES = (0.5, 1, 2, 4, 8, 16, 30)
 _WORTH_RETRYING = (408, 425, 429)
@@ -19,11 +20,16 @@ _REQUEST_SECONDS = 5.0
 _PARTING_SECONDS = 3.0
 
 
-class Webhook:
+class Webhook(Sink):
     """`report` is told of each failure, in words that hold no part of the URL but its host."""
 
     def __init__(
-        self, url: str, report: Callable[[str], None], pauses: Sequence[float] = _RETRY_PAUSES
+        self,
+        url: str,
+        report: Callable[[str], None],
+        pauses: Sequence[float] = _RETRY_PAUSES,
+        *,
+        looks: bool = False,
     ) -> None:
         try:
             address = httpx.URL(url)
@@ -34,7 +40,8 @@ class Webhook:
         if not usable:
             raise RequestError("the webhook must be a valid http:// or https:// URL")
         self._url, self._report, self._pauses = url, report, pauses
-        self._name = f"webhook {site_of(url)}"
+        self._name, self._hint = f"webhook {site_of(url)}", local_network_hint(url)
+        self.takes_looks = looks
         self._changed = threading.Condition()
         self._waiting: deque[Event] = deque()  # The first is the one being sent.
         self._closed = threading.Event()
@@ -88,12 +95,12 @@ class Webhook:
                     status = response.status_code
                 if httpx.codes.is_success(status):
                     return
-                fault, passing = f"answered {status}", status >= 500 or status in _WORTH_RETRYING
+                failure, passing = f"answered {status}", status >= 500 or status in _WORTH_RETRYING
             except httpx.HTTPError as error:  # Its message can quote the URL.
-                fault, passing = f"failed ({type(error).__name__})", True
+                failure, passing = f"failed ({type(error).__name__}){self._hint}", True
             if not passing or (pause := next(pauses, None)) is None:
                 if not self._closed.is_set():
-                    self._report(f"{self._name} {fault}; dropped one {event['event']} event")
+                    self._report(f"{self._name} {failure}; dropped one {event['event']} event")
                 return
             if self._closed.wait(pause):
                 return

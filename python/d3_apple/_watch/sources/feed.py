@@ -1,4 +1,4 @@
-"""What passes from a live source's thread to the looker: changes of state, and the newest window.
+"""What passes from a live source's thread to the watch: changes of state, and the newest window.
 
 There is room for one window only, so a slow model loses looks instead of falling behind.
 """
@@ -7,21 +7,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..._core.types import Pixels
 from ..sampler import Sampler
 from ..window import FrameWindow
+from . import Status
 
 _MOST_STATUSES = 100
-
-
-@dataclass(frozen=True)
-class Status:
-    """The source went offline for `reason`, or came back if there is none."""
-
-    time: float
-    reason: str | None = None
 
 
 class Feed:

@@ -1,4 +1,4 @@
-"""The thread that drains a camera or stream into a feed, and reopens it whenever it fails."""
+"""A camera or stream as a source: a thread drains it into a feed, and reopens it when it fails."""
 
 import atexit
 import threading
@@ -8,16 +8,36 @@ from typing import Self
 
 from ..._core.errors import MediaError
 from ..._media.capture import Reader
-from .address import Camera, Stream
-from .devices import connect, is_recording, open_seconds
+from ..sampler import Sampler
+from . import News, Source
+from .devices import Device
 from .feed import Feed
+from .recordings import Served
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 _STEADY_SECONDS = 10.0  # A source that lasted this long starts its pauses afresh.
 _SNAPSHOT_PAUSE = 0.25
-_LONGEST_FRAME = 1.0
+# A look that is nearly done may still finish: it saw the last moments before the outage.
+_GRACE_SECONDS = 0.5
 _PARTING_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 2.0
+
+
+class Live(Source):
+    def __init__(self, device: Device) -> None:
+        self.name, self.is_live = device.name, True
+        self._device = device
+        self._feed: Feed | None = None
+
+    def windows(self, sampler: Sampler) -> News:
+        self._feed = Feed(sampler, self._device.timeout)
+        with FrameReader(self._device, self._feed):
+            yield from iter(self._feed.take, None)
+        self._feed, self.is_live = None, False  # It has proved to be a recording.
+        yield from Served(self._device).windows(sampler)
+
+    def has_overdue_status(self) -> bool:
+        return self._feed is not None and self._feed.status_has_waited(_GRACE_SECONDS)
 
 
 def pauses() -> Iterator[float]:
@@ -30,8 +50,8 @@ def pauses() -> Iterator[float]:
 class FrameReader:
     """Ends the feed, without an error, only if the source proves to be a recording."""
 
-    def __init__(self, source: Camera | Stream, feed: Feed, timeout: float) -> None:
-        self._source, self._feed, self._timeout = source, feed, timeout
+    def __init__(self, device: Device, feed: Feed) -> None:
+        self._device, self._feed = device, feed
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="d3-source", daemon=True)
         self._has_sent = False
@@ -66,13 +86,13 @@ class FrameReader:
             self._feed.end()
 
     def _keep_open(self) -> None:
-        waits = pauses()
+        device, waits = self._device, pauses()
         while not self._stopping.is_set():
-            frames, seconds, reason = 0, 0.0, "cannot connect"
-            self._gives_up = time.monotonic() + open_seconds(self._timeout)
+            frames, seconds, reason = 0, 0.0, device.why_unreachable()
+            self._gives_up = time.monotonic() + device.open_seconds
             try:
-                with connect(self._source, self._timeout) as video:
-                    if video and self._is_recording(video):
+                with device.connect() as video:
+                    if video and not self._has_sent and device.is_recording(video):
                         return
                     if video:
                         opened = time.monotonic()
@@ -80,7 +100,7 @@ class FrameReader:
                         seconds = time.monotonic() - opened
             except MediaError as error:
                 reason = str(error)
-            if frames == 1 and isinstance(self._source, Stream):  # A URL of snapshots.
+            if frames == 1 and device.sends_snapshots:
                 self._stopping.wait(_SNAPSHOT_PAUSE)
                 continue
             self._feed.lose(reason)
@@ -88,31 +108,17 @@ class FrameReader:
                 waits = pauses()
             self._stopping.wait(next(waits))
 
-    def _is_recording(self, video: Reader) -> bool:
-        if self._has_sent or isinstance(self._source, Camera):
-            return False
-        return is_recording(self._source, video, self._timeout)
-
     def _drain(self, video: Reader) -> int:
         """Offer frames until they stop, and give their number."""
-        frames, self._gives_up = 0, time.monotonic() + self._timeout
-        for _ in self._arrivals(video):
+        frames, device = 0, self._device
+        # A stream has had its key frame by now, but a camera may still be waking.
+        patience = device.timeout if device.sends_snapshots else device.open_seconds
+        self._gives_up = time.monotonic() + patience
+        for _ in device.arrivals(video, self._stopping.wait):
             # A read that times out gives the old frames that the decoder still held.
             if self._stopping.is_set() or time.monotonic() >= self._gives_up:
                 break
             self._feed.offer(video.retrieve)
             self._has_sent = True
-            frames, self._gives_up = frames + 1, time.monotonic() + self._timeout
+            frames, self._gives_up = frames + 1, time.monotonic() + device.timeout
         return frames
-
-    def _arrivals(self, video: Reader) -> Iterator[None]:
-        """Step through the frames as they come. A stream's own stamps are often made up."""
-        # HLS is the exception: it comes seconds at a time, so it is played at its own pace.
-        paced = isinstance(self._source, Stream) and ".m3u8" in self._source.url.lower()
-        due, last = time.monotonic(), None
-        for stamp in video.stamps():
-            if paced and last is not None:
-                due += min(max(stamp - last, 0), _LONGEST_FRAME)
-                self._stopping.wait(due - time.monotonic())
-            last = stamp
-            yield

@@ -1,62 +1,90 @@
 """A recording, read whole and in its own time: each slot gets the frame that a player shows."""
 
 import warnings
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 from ..._core.errors import D3Warning, MediaError, naming
+from ..._core.limits import Limits
 from ..._core.types import Pixels
 from ..._media import MediaOptions
 from ..._media.capture import Reader, converts_hdr, open_frames, open_packets
 from ..._media.containers import Mirror, plain_path, read_track
+from ..._media.sources import resolve, short_name
 from ..sampler import Sampler
 from ..trigger import TOLERANCE
 from ..window import FrameWindow
-from .address import File, Stream
-from .devices import connect
+from . import Source
+from .devices import Device
 
 _Windows = Generator[FrameWindow[Pixels], None, None]
 _NOTABLE_LOSS_SECONDS = 0.5
 
 
-def recorded_spans(source: File | Stream, sampler: Sampler, timeout: float) -> _Windows:
-    """Every window of the recording. The next is decoded while the caller looks at this one."""
-    if isinstance(source, File):
-        spans = _file_spans(source, sampler)
-    else:
-        spans = _served_spans(source, sampler, timeout)
-    with naming(source.name), closing(spans), ThreadPoolExecutor(1, "d3-decode") as decoder:
-        coming = decoder.submit(lambda: next(spans, None))
-        while span := coming.result():
+class _Recording(Source):
+    is_live = False
+
+    def windows(self, sampler: Sampler) -> _Windows:
+        """The next is decoded while the caller looks at this one."""
+        spans = self._read(sampler)
+        with naming(self.name), closing(spans), ThreadPoolExecutor(1, "d3-decode") as decoder:
             coming = decoder.submit(lambda: next(spans, None))
-            yield span
+            while span := coming.result():
+                coming = decoder.submit(lambda: next(spans, None))
+                yield span
+
+    def has_overdue_status(self) -> bool:
+        return False
+
+    @abstractmethod
+    def _read(self, sampler: Sampler) -> _Windows: ...
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{self.name}: {message}", D3Warning, stacklevel=1)
 
 
-def _file_spans(file: File, sampler: Sampler) -> _Windows:
-    with plain_path(file.path) as path:
-        track = read_track(path)
-        with open_packets(path) as packets:
-            MediaOptions().check_pixels(packets.header.height, packets.header.width)
-            forecast = sorted(packets.stamps())
-        if track.hdr and not converts_hdr():
-            _warn(file, "this OpenCV cannot convert HDR video, so colours are washed out")
-        with open_frames(path, turn=track.mirror is None) as video:
-            seconds = yield from _spans(video, sampler, forecast, track.mirror)
-    promised = track.seconds or (forecast[-1] - forecast[0] if forecast else 0)
-    if track.cut_short or seconds < promised - _NOTABLE_LOSS_SECONDS:
-        _warn(file, f"the file is damaged or cut short; only {seconds:.1f} s of it were read")
+class File(_Recording):
+    def __init__(self, path: Path) -> None:
+        self.name = short_name(path)
+        with naming(self.name):
+            found = resolve(path, Limits())
+            assert isinstance(found, Path)
+            with plain_path(found):
+                self.path = found
+
+    def _read(self, sampler: Sampler) -> _Windows:
+        with plain_path(self.path) as path:
+            track = read_track(path)
+            with open_packets(path) as packets:
+                MediaOptions().check_pixels(packets.header.height, packets.header.width)
+                forecast = sorted(packets.stamps())
+            if track.hdr and not converts_hdr():
+                self._warn("this OpenCV cannot convert HDR video, so colours are washed out")
+            with open_frames(path, turn=track.mirror is None) as video:
+                seconds = yield from _spans(video, sampler, forecast, track.mirror)
+        promised = track.seconds or (forecast[-1] - forecast[0] if forecast else 0)
+        if track.cut_short or seconds < promised - _NOTABLE_LOSS_SECONDS:
+            self._warn(f"the file is damaged or cut short; only {seconds:.1f} s of it were read")
 
 
-def _served_spans(stream: Stream, sampler: Sampler, timeout: float) -> _Windows:
-    with connect(stream, timeout) as video:
-        if video is None:
-            raise MediaError("the server stopped answering; fetch the file and give its path")
-        promised = video.header.frames / video.header.rate
-        seconds = yield from _spans(video, sampler)
-    if seconds < promised - _NOTABLE_LOSS_SECONDS:
-        _warn(stream, f"only {seconds:.1f} s of {promised:.1f} s could be read")
+class Served(_Recording):
+    """A file on a web server."""
+
+    def __init__(self, device: Device) -> None:
+        self.name, self._device = device.name, device
+
+    def _read(self, sampler: Sampler) -> _Windows:
+        with self._device.connect() as video:
+            if video is None:
+                raise MediaError("the server stopped answering; fetch the file and give its path")
+            promised = video.header.frames / video.header.rate
+            seconds = yield from _spans(video, sampler)
+        if seconds < promised - _NOTABLE_LOSS_SECONDS:
+            self._warn(f"only {seconds:.1f} s of {promised:.1f} s could be read")
 
 
 def _spans(
@@ -96,7 +124,3 @@ def _shown_until(video: Reader, forecast: Sequence[float]) -> Iterator[float]:
         time = stamp - first if stamp - first > time else time + usual
         following = bisect_right(forecast, stamp + TOLERANCE)
         yield time + (forecast[following] - stamp if following < len(forecast) else usual)
-
-
-def _warn(source: File | Stream, message: str) -> None:
-    warnings.warn(f"{source.name}: {message}", D3Warning, stacklevel=1)
