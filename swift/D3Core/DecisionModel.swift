@@ -95,7 +95,8 @@ public final class DecisionModel: Sendable {
     }
 
     /// Compiles, loads and checks every graph now, so that no request has to. Requests wait for it.
-    /// With `savesMemory`, only the smallest text and vision graphs stay loaded.
+    /// With `savesMemory`, only the smallest text and vision graphs stay loaded. The checks run
+    /// the graphs, so on iOS call it in the foreground.
     ///
     /// - Throws: ``D3Error`` for an unusable graph, or `CancellationError`. Either way the graphs
     ///   that are ready stay so.

@@ -31,7 +31,11 @@ final class Monitor {
                 status = "Loading the model; the first time, it is also compiled"
                 let model = try await DecisionModel(contentsOf: folder)
                 try await Camera.requestAccess()
-                try await model.prewarm()
+                do {
+                    try await model.prewarm()
+                } catch  where isPaused {
+                    // iOS took the GPU away. The first look will load what is left.
+                }
                 try Task.checkCancellation()
                 let watch = try Watch(model, rules: [job.question: Rule(job.question)])
                 watch.isPaused = isPaused

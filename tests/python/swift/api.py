@@ -23,8 +23,8 @@ def public_part(node):
 
 def demoted(baseline, current):
     """The names of declarations in a public baseline that have `package` access now."""
-    hidden = {each["usr"] for each in _declarations(current) if each.get("isInternal")}
-    return [each["printedName"] for each in _declarations(baseline) if each["usr"] in hidden]
+    hidden = {each["usr"] for _, each in _declarations(current) if each.get("isInternal")}
+    return [name for name, each in _declarations(baseline) if each["usr"] in hidden]
 
 
 def _is_public(node):
@@ -34,11 +34,12 @@ def _is_public(node):
     return not node.get("isInternal")
 
 
-def _declarations(node):
+def _declarations(node, scope=""):
     for child in node.get("children", []) + node.get("accessors", []):
         if "declKind" in child and "usr" in child:
-            yield child
-        yield from _declarations(child)
+            name = scope + child["printedName"]
+            yield name, child
+            yield from _declarations(child, f"{name}.")
 
 
 def _output(*command):

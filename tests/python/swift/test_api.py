@@ -24,4 +24,4 @@ def test_a_baseline_keeps_only_what_is_public():
 def test_a_public_declaration_that_gets_package_access_is_found():
     baseline = declared("root", declared("Model", declared("ask"), declared("unload")))
     members = declared("ask"), declared("unload", isInternal=True), declared("new", isInternal=True)
-    assert api.demoted(baseline, declared("root", declared("Model", *members))) == ["unload"]
+    assert api.demoted(baseline, declared("root", declared("Model", *members))) == ["Model.unload"]

@@ -2,7 +2,7 @@ import Testing
 
 @testable import D3Core
 
-@Suite(.needsFixtures, .timeLimit(.minutes(10))) struct PrewarmTests {
+@Suite(.needsFixtures, .timeLimit(.minutes(2))) struct PrewarmTests {
     let bundle: Scratch
     let runner = StubRunner()
     let loads = ["load vision_P128", "load vision_P64", "load d3_E256", "load d3_E128"]
