@@ -50,7 +50,7 @@ public final class DecisionModel: Sendable {
 
     /// Answers each question about the state and the media, with a probability for every option.
     ///
-    /// Without ``prewarm()``, the first request that needs a graph waits for it to compile and load.
+    /// Without ``prewarm()``, the first request to need a graph waits for it to compile and load.
     ///
     /// - Parameters:
     ///   - questions: The questions by id. An id is only a label; the model never sees it.

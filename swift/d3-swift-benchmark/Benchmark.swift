@@ -23,7 +23,10 @@ struct Benchmark {
         let runner = IdleRunner(hiddenSize: bundle.hiddenSize)
         let backend = try GraphBackend(bundle: bundle, runner: runner, savesMemory: false)
         let model = try DecisionModel(bundle: bundle, backend: backend, options: .init())
-        let looks = try await time(Watch(model, rules: rules), looks: Int(arguments[3]) ?? 1)
+        var options = Watch.Options()
+        options.timeout = nil  // Going offline would drop a slow look, which is awaited for ever.
+        let watch = try Watch(model, rules: rules, options: options)
+        let looks = try await time(watch, looks: Int(arguments[3]) ?? 1)
         return ["tokenizer": .double(tokenizer), "looks": .array(looks.map(JSON.double))]
     }
 

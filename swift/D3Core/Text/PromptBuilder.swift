@@ -3,8 +3,8 @@ import Synchronization
 
 /// Turns a request into token ids.
 ///
-/// The system prefix, the media, the state and each question end where the tokenizer would split the
-/// whole prompt anyway. They are therefore tokenised apart, and control tokens are only ever
+/// The system prefix, the media, the state and each question end where the tokenizer would split
+/// the whole prompt anyway. They are therefore tokenised apart, and control tokens are only ever
 /// placed by name, so that typed text stays text.
 package final class PromptBuilder: Sendable {
     private static let rememberedQuestions = 256
@@ -24,10 +24,8 @@ package final class PromptBuilder: Sendable {
         let encoder = try CheckedTokenizer(tokenizer, for: bundle)
         let (text, control) = (encoder.encode, encoder.control)
         let turn = try [control("<|im_end|>")] + text("\n") + [control("<|im_start|>")]
-        systemPrefix = try [
-            [control("<|im_start|>")], text(PromptTemplate.system), turn, text("user\n"),
-        ]
-        .flatMap(\.self)
+        let system = try [control("<|im_start|>")] + text(PromptTemplate.system)
+        systemPrefix = try system + turn + text("user\n")
         closing = try [
             turn, text("assistant\n"), [control("<think>")], text("\n\n"), [control("</think>")],
             text("\n\n"),
