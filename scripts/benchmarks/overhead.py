@@ -1,7 +1,7 @@
 """What a sliding look costs apart from arithmetic, which is what counts on a fast GPU.
 
 It times the host's work around a backend that computes nothing. Then it counts the operations
-and the waits of the Metal path at d3-edge's depth, with each fused MLX operator standing as one.
+and the waits of the Metal path at d3-edge's depth.
 """
 
 import io
@@ -11,9 +11,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ ALLOWED_SECONDS = 0.025
 EDGE = PUBLISHED["d3-edge"]
 # The host's work depends on the model's width, and the count of operations on its depth.
 SHAPE = replace(TINY, layers=EDGE.layers, hidden=EDGE.hidden, tower=(12, 32, 64, 2))
+SWITCHES = ("share_prefix", "pack", "last_token", "kernels")  # the others leave a look as it is
 # These only change how an array is viewed, and launch nothing.
 VIEWS = {
     *("Broadcast", "ExpandDims", "Flatten", "Reshape", "Slice", "Split", "Squeeze"),
@@ -73,24 +74,45 @@ def host_seconds(checkpoint: Checkpoint) -> float:
     return statistics.median(seconds)
 
 
-def count_operations(checkpoint: Checkpoint, optimizations: Optimizations) -> tuple[int, int]:
-    """The operations that compute or copy, and the waits for the device."""
+@dataclass
+class Trace:
+    """What the Metal path asks of the device, with each fused MLX operator standing as one."""
+
+    operations: Counter[str] = field(default_factory=Counter)  # those that compute or copy
+    waits: int = 0
+    dense_inputs: list[tuple[str, Any]] = field(default_factory=list)
+
+    def copies(self) -> Counter[str]:
+        """The inputs that Metal's operators copy first, since they take only contiguous ones."""
+        return Counter(name for name, x in self.dense_inputs if not memoryview(x).c_contiguous)
+
+
+def trace(checkpoint: Checkpoint, optimizations: Optimizations, looks: Iterator[Any]) -> Trace:
+    """Follow the second of `looks`, which are functions that each give a request."""
     from d3_apple._backends.mlx import device, scan  # before MLX itself, for the fast BLAS
 
-    mx = sys.modules["mlx.core"]
-    operations: Counter[str] = Counter()
-    waits, evaluate = [], mx.eval
+    mx, found = sys.modules["mlx.core"], Trace()
+    evaluate = mx.eval
 
     def one_operation(like: Any, *others: Any, **_: Any) -> Any:
         result = mx.zeros_like(like)
         evaluate(result)
         return mx.depends(result, [x for x in (like, *others) if isinstance(x, mx.array)])
 
+    def norm(x: Any, *others: Any, **_: Any) -> Any:
+        found.dense_inputs.append(("norm", x))
+        return one_operation(x, *others)
+
+    def delta_rule(*inputs: Any) -> tuple[Any, Any]:
+        found.dense_inputs += zip(("q", "k", "v", "decay", "beta", "state"), inputs, strict=True)
+        q, k, v, decay, beta, state = inputs
+        return one_operation(v, q, k, decay, beta, state), state
+
     def counting(*arrays: Any) -> None:
         mx.export_to_dot(graph := io.StringIO(), *arrays)
-        found = re.findall(r'label ="(\w+)", shape=rectangle', graph.getvalue())
-        operations.update(name for name in found if name not in VIEWS)
-        waits.append(arrays)
+        names = re.findall(r'label ="(\w+)", shape=rectangle', graph.getvalue())
+        found.operations.update(name for name in names if name not in VIEWS)
+        found.waits += 1
         evaluate(*arrays)
 
     with ExitStack() as stack:
@@ -98,21 +120,20 @@ def count_operations(checkpoint: Checkpoint, optimizations: Optimizations) -> tu
             (device, "current", device.Metal),
             (device.Metal, "usable_memory", lambda _: 2**40),
             (scan, "disagreement", lambda *_: None),
-            (mx.fast, "rms_norm", one_operation),
-            (mx.fast, "layer_norm", one_operation),
+            (mx.fast, "rms_norm", norm),
+            (mx.fast, "layer_norm", norm),
             (mx.fast, "scaled_dot_product_attention", one_operation),
-            (mx.fast, "gated_delta_update", lambda q, k, v, *a: (one_operation(v, q, k, *a), a[2])),
+            (mx.fast, "gated_delta_update", delta_rule),
         ]:
             stack.enter_context(patch.object(target, name, value))
-        engine = open_on_mlx(
-            checkpoint, "mlx", BackendOptions(scan="fused", optimizations=optimizations)
-        )
-        model = LocalModel(checkpoint.parts, engine, HostOptions())
-        looks = WORKLOADS["sliding-look"].arrivals(checkpoint.folder)
+        options = BackendOptions(scan="fused", optimizations=optimizations)
+        engine = open_on_mlx(checkpoint, "mlx", options)
+        model = stack.enter_context(LocalModel(checkpoint.parts, engine, HostOptions()))
         model.system_one(**next(looks)())
+        found.dense_inputs.clear()
         stack.enter_context(patch.object(mx, "eval", counting))
         model.system_one(**next(looks)())
-    return operations.total(), len(waits)
+    return found
 
 
 def main() -> int:
@@ -122,15 +143,12 @@ def main() -> int:
         checkpoint = open_checkpoint(written)
         seconds = host_seconds(checkpoint)
         print(f"host work: {seconds * 1000:.1f} ms")
-        settings = {
-            f"without {f.name}": Optimizations(**{f.name: False}) for f in fields(Optimizations)
-        }
+        settings = {f"without {name}": Optimizations(**{name: False}) for name in SWITCHES}
         for name, optimizations in ({"as shipped": Optimizations()} | settings).items():
-            print(
-                "{:24}{:5} operations, {} waits".format(
-                    name, *count_operations(checkpoint, optimizations)
-                )
-            )
+            found = trace(checkpoint, optimizations, WORKLOADS["sliding-look"].arrivals(written))
+            copies = found.copies().total()
+            total = found.operations.total() + copies
+            print(f"{name:24}{total:5} operations ({copies} hidden copies), {found.waits} waits")
     return int(seconds > ALLOWED_SECONDS)
 
 

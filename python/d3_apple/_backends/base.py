@@ -1,5 +1,6 @@
 """What the host asks of a backend: arrays in, arrays out."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,9 @@ class Optimizations:
     pack: bool = True
     last_token: bool = True
     kernels: bool = True  # compiled chains on Metal, vectorised exponentials on the CPU
+    fused_attention: bool = True  # on Metal, one kernel where the scores would go in blocks
+    # Opt-in, since wired memory has been linked to kernel panics.
+    wire_memory: bool = field(default_factory=lambda: os.environ.get("D3_WIRE_MEMORY") == "1")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,8 @@ _SWITCHES = {  # what --without calls each optimization
     "pack": "pack",
     "last-token": "last_token",
     "kernels": "kernels",
+    "fused-attention": "fused_attention",
+    "wire-memory": "wire_memory",
     "pair-cache": "pair_cache",
 }
 _ON_HOST = ("pair-cache",)  # the others are the `mlx` backend's
@@ -73,7 +75,7 @@ def bench(
 
     chosen = _choose(workloads or ["all"], WORKLOADS, "WORKLOADS")
     baselines = _choose(against, _BASELINES, "--against")
-    switches = _choose(without, _SWITCHES if backend in (None, "mlx") else _ON_HOST, "--without")
+    switches = _switches(without or [], backend)
     if chart and chart.suffix not in (".png", ".svg"):
         raise BadParameter("name a .png or .svg file", param_hint="--chart")
     _require("--chart", ["matplotlib"] if chart else [], "'d3-apple[eval]'")
@@ -125,6 +127,17 @@ def _choose(given: Sequence[str] | None, known: Collection[str], hint: str) -> l
     if unknown := [name for name in names if name not in (*known, "all")]:
         raise BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}, all", param_hint=hint)
     return list(known if "all" in names else dict.fromkeys(names))
+
+
+def _switches(given: Sequence[str], backend: str | None) -> list[str]:
+    from .._backends.base import Optimizations
+
+    known = list(_SWITCHES if backend in (None, "mlx") else _ON_HOST)
+    if "wire-memory" in known and not Optimizations().wire_memory:
+        if any("wire-memory" in item for item in given):
+            raise BadParameter("wire-memory is off unless D3_WIRE_MEMORY=1", param_hint="--without")
+        known.remove("wire-memory")
+    return _choose(given, known, "--without")
 
 
 def _baseline(name: str, first: "Variant", checkpoint: Path) -> "Variant":

@@ -1,8 +1,7 @@
-"""Each fast path of the `mlx` backend against its reference implementation."""
+"""Each fast path of the `mlx` backend against its reference. `test_metal.py` has Metal's own."""
 
 import functools
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import fields, replace
@@ -13,7 +12,7 @@ import pytest
 
 import d3_apple
 from d3_apple._backends.base import BackendOptions, Optimizations
-from d3_apple._backends.mlx import device, layers, parameters, scan, thread
+from d3_apple._backends.mlx import layers, parameters, scan, thread
 from d3_apple._backends.mlx.cpu import blas
 from d3_apple._backends.mlx.cpu import kernels as cpu_kernels
 from d3_apple._backends.mlx.kernels import Kernels
@@ -50,7 +49,7 @@ def reference(tiny):
 
 
 @every_mode
-@pytest.mark.parametrize("name", [field.name for field in fields(Optimizations)])
+@pytest.mark.parametrize("name", ["share_prefix", "pack", "last_token", "kernels"])
 def test_each_optimization_is_exact_alone_and_among_the_others(tiny, reference, mode, name):
     for optimizations in (
         replace(UNOPTIMIZED, **{name: True}),
@@ -124,22 +123,6 @@ def test_the_metal_branch_agrees(tiny, reference, dtype, gap):
     assert largest_gap(ask(model), reference("prefix_bidir")) < gap
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="on the CPU, mx.compile needs g++")
-def test_metal_defaults_and_compiled_chains_agree_at_any_length(tiny, reference, monkeypatch):
-    monkeypatch.setattr(device, "current", device.Metal)
-    monkeypatch.setattr(mx, "device_info", lambda: {"max_recommended_working_set_size": 2**34})
-    assert device.choose_dtype(None) == "bfloat16"
-    model = load(tiny())
-    kernels = model.engine.network.text.layers[0].kernels
-    assert kernels.scan is scan.fused_scan
-    assert kernels.convolve is not Kernels.convolve
-    for kind in ("video", "mixed"):
-        assert largest_gap(ask(model, kind), reference(ATTENTION_MODES[0], kind)) < 1e-5
-    as_shipped = load(tiny(), dtype=None)
-    assert as_shipped.engine.dtype == "bfloat16"
-    assert largest_gap(ask(as_shipped), reference(ATTENTION_MODES[0])) < 0.04
-
-
 @pytest.mark.parametrize("error", ["is off by", "failed"])
 def test_a_wrong_fused_scan_falls_back_with_a_warning(tiny, reference, monkeypatch, error):
     operator = mx.fast.gated_delta_update
@@ -165,7 +148,8 @@ def test_the_chunked_scan_survives_repeated_keys_and_extreme_decay(reset):
     log_decay = np.full((1, 70, 2), -0.001)
     log_decay[:, [3, 40]] = reset
     inputs = [q, k, v, log_decay, np.full((1, 70, 2), 0.99), generator.normal(size=(1, 2, 16, 16))]
-    inputs = [mx.array(x.astype(np.float32)) for x in inputs]
+    q, k, v, log_decay, beta, state = (mx.array(x.astype(np.float32)) for x in inputs)
+    inputs = q, k, v, scan.Gates.of(log_decay, beta), state
     for got, want in zip(scan.chunked_scan(*inputs), scan.reference_scan(*inputs), strict=True):
         np.testing.assert_allclose(got, want, atol=2e-5)
 

@@ -132,6 +132,7 @@ def test_the_command_measures_each_variant_in_turn(d3, tiny, tmp_path):
     [
         (["lok"], "'lok' is not one of text"),
         (["--against", "jax"], "'jax' is not one of mlx-vlm"),
+        (["--without", "wire-memory"], "off unless D3_WIRE_MEMORY=1"),
         (["--chart", "out.doc"], ".png or .svg"),
         (["--attention-mode", "causal"], "add --random-weights"),
         (["--random-weights"], "random weights come in these sizes"),

@@ -2,7 +2,9 @@
 
 import math
 import os
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import cache, partial
 from typing import Protocol, TypeVar
 
@@ -47,8 +49,7 @@ class TunedNetwork:
         kernels = Kernels(
             choose_scan(scan, config.text, dtype), options.slice_bytes or target.slice_bytes
         )
-        if options.optimizations.kernels:
-            kernels = target.tune(kernels, dtype)
+        kernels = target.tune(kernels, dtype, options.optimizations)
         mode = checkpoint.parts.decision.attention_mode
         self.text = TextModel(
             parameters / "language_model", config.text, mode, kernels, options.optimizations
@@ -77,6 +78,10 @@ class MLXBackend(Backend):
         require_fits(checkpoint.parts.name, size, self._device.usable_memory())
         self._device.set_up(_BUFFER_CACHE_BYTES)
         self.network = self._run(lambda: network(checkpoint, dtype, options))
+        self._held = ExitStack()
+        weakref.finalize(self, self._held.close)
+        if options.optimizations.wire_memory:
+            self._held.callback(self._device.wire(size))
 
     def encode(self, pairs: Sequence[FramePair]) -> list[Floats]:
         return self._run(lambda: self.network.encode(pairs))
@@ -88,6 +93,7 @@ class MLXBackend(Backend):
         def release() -> None:
             vars(self).pop("network", None)
             mx.clear_cache()
+            self._held.close()
 
         on_mlx_thread(release)
 

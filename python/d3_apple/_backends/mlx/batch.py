@@ -13,6 +13,8 @@ from ..base import visible
 from .parameters import Projection
 from .rotation import Rotation
 
+_LARGEST_KEPT_MASK = 2**24
+
 
 @dataclass(frozen=True)
 class Context:
@@ -106,7 +108,8 @@ class Batch:
 
     def mask(self, key_lengths: Ints, queries: slice) -> mx.array | None:
         """Which keys these unpacked queries may see, or None if that is all of them."""
-        if queries.indices(self.longest)[:2] != (0, self.longest):
+        size = len(self.lengths) * self.longest * int(key_lengths.max())
+        if size > _LARGEST_KEPT_MASK or queries.indices(self.longest)[:2] != (0, self.longest):
             return self._make_mask(key_lengths, queries)  # together these could be huge
         if (name := key_lengths.tobytes()) not in self._masks:
             self._masks[name] = self._make_mask(key_lengths, queries)

@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import mlx.core as mx
 
-from .scan import Scan
+from .scan import Gates, Scan
 from .thread import evaluate
 
 # The tanh GELU's (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer operations.
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 GELU_CUBE = 0.044715 * GELU_SLOPE
 _CHAINS = (
-    *("silu_gate", "sigmoid_gate", "convolve", "rotate", "scale_and_rotate"),
+    *("scale", "silu_gate", "sigmoid_gate", "convolve", "rotate", "scale_and_rotate"),
     *("delta_gates", "tanh_gelu", "exact_gelu"),
 )
+
+
+def _scale(x: mx.array, scale: mx.array) -> mx.array:
+    return (x * scale).astype(x.dtype)
 
 
 def _silu(x: mx.array) -> mx.array:
@@ -48,10 +53,9 @@ def _scale_and_rotate(
     return _rotate(values[0], values[1], scales[0] * of_first, scales[1] * of_second)
 
 
-def _delta_gates(
-    a: mx.array, b: mx.array, rate: mx.array, dt_bias: mx.array
-) -> tuple[mx.array, mx.array]:
-    return rate * mx.logaddexp(a.astype(mx.float32) + dt_bias, 0), mx.sigmoid(b.astype(mx.float32))
+def _delta_gates(a: mx.array, b: mx.array, rate: mx.array, dt_bias: mx.array) -> Gates:
+    log_decay = rate * mx.logaddexp(a.astype(mx.float32) + dt_bias, 0)
+    return Gates.of(log_decay, mx.sigmoid(b.astype(mx.float32)))
 
 
 def _tanh_gelu(x: mx.array) -> mx.array:
@@ -62,8 +66,12 @@ def _exact_gelu(x: mx.array) -> mx.array:
     return x * (0.5 + 0.5 * mx.erf(x * math.sqrt(0.5)))
 
 
-def _attention(q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None) -> mx.array:
-    return mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
+def _attention(
+    q: mx.array, k: mx.array, v: mx.array, mask: mx.array | None, force_fused: bool = False
+) -> mx.array:
+    return mx.fast.scaled_dot_product_attention(
+        q, k, v, scale=q.shape[-1] ** -0.5, mask=mask, force_fused=force_fused
+    )
 
 
 @dataclass(frozen=True)
@@ -73,14 +81,16 @@ class Kernels:
     scan: Scan
     slice_bytes: int  # the memory that one slice of the work may take
     fused_head_sizes: tuple[int, ...] = ()  # whose attention stores no scores
+    force_fused: bool = False  # whether to ask for such attention at other sizes, before blocks
     score_arrays: int = 4  # how many arrays of the scores' size attention holds at once
     attention: Callable[..., mx.array] = _attention
+    scale: Callable[..., mx.array] = _scale
     silu_gate: Callable[..., mx.array] = _silu_gate
     sigmoid_gate: Callable[..., mx.array] = _sigmoid_gate
     convolve: Callable[..., mx.array] = _convolve
     rotate: Callable[..., mx.array] = _rotate
     scale_and_rotate: Callable[..., mx.array] = _scale_and_rotate
-    delta_gates: Callable[..., tuple[mx.array, mx.array]] = _delta_gates
+    delta_gates: Callable[..., Gates] = _delta_gates
     tanh_gelu: Callable[..., mx.array] = _tanh_gelu
     exact_gelu: Callable[..., mx.array] = _exact_gelu
 
@@ -104,14 +114,17 @@ class Kernels:
     ) -> mx.array:
         """Arrays are `[batch, tokens, heads, size]`; `mask` gives the keys that some queries see.
 
-        MLX stores every score on the CPU, and on Metal too for heads of 256, so long inputs go
-        through in blocks of queries.
+        Left to itself, MLX stores every score for heads of 256. Where those would not fit in a
+        slice, we force its fused kernel, or else go through in blocks of queries.
         """
         batch, tokens, heads, size = q.shape
         step = self.slice_rows(batch * heads * k.shape[1], self.score_arrays)
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
         if tokens <= step or size in self.fused_head_sizes:
             return self.attention(q, k, v, mask(slice(None))).swapaxes(1, 2)
+        if self.force_fused:
+            with suppress(ValueError):  # there is no kernel for this shape
+                return _attention(q, k, v, mask(slice(None)), force_fused=True).swapaxes(1, 2)
         k, v = mx.contiguous(k), mx.contiguous(v)  # or each block would copy them
         blocks = []
         for start in range(0, tokens, step):

@@ -5,6 +5,7 @@ That is how a shared prefix is computed once, and a long prompt in pieces.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -43,16 +44,23 @@ class Attention:
     """`h` is the layer's normed input, and the result is `x` with this step's output added."""
 
     def __init__(
-        self, parameters: Parameters, norm_scale: mx.array, config: TextConfig, kernels: Kernels
+        self,
+        parameters: Parameters,
+        norm_scale: mx.array | None,
+        config: TextConfig,
+        kernels: Kernels,
     ) -> None:
         self.kernels, self.head_dim, self.eps = kernels, config.head_dim, config.rms_norm_eps
         order = paired_order(config.head_dim, config.rope.rotary_dim)
-        # The checkpoint alternates query and gate for each head; we put all queries first.
+        # The checkpoint alternates query and gate for each head. Each gets a projection of its
+        # own, as keys and values do, because Metal's norm would copy a view into a shared one.
         q, gate = _row_numbers(config.num_attention_heads, 2, config.head_dim).swapaxes(0, 1)
-        k, v = _row_numbers(2, config.num_key_value_heads, config.head_dim)
+        k = _row_numbers(config.num_key_value_heads, config.head_dim)
         project = partial(parameters.linear, input_scale=norm_scale)
-        self.q_proj = project("q_proj", rows=np.append(q[:, order], gate))
-        self.kv_proj = project("k_proj", "v_proj", rows=np.append(k[:, order], v))
+        self.q_proj = project("q_proj", rows=q[:, order].ravel())
+        self.gate_proj = project("q_proj", rows=gate.ravel())
+        self.k_proj = project("k_proj", rows=k[:, order].ravel())
+        self.v_proj = project("v_proj")
         self.o_proj = parameters.linear("o_proj")
         self.q_norm = halves(parameters.float32("q_norm.weight")[mx.array(order)])
         self.k_norm = halves(parameters.float32("k_norm.weight")[mx.array(order)])
@@ -65,14 +73,14 @@ class Attention:
         return self.read(x, h, wanted, keys), keys
 
     def keys(self, h: mx.array, batch: Batch, past: Memory) -> Keys:
-        k, v = mx.split(batch.project(self.kv_proj, h), 2, axis=-1)
+        k, v = batch.project(self.k_proj, h), batch.project(self.v_proj, h)
         k, v = self._turned(k, self.k_norm, batch), batch.unpack(self._heads(v))
         if isinstance(past, Keys):
             k, v = _after(past.k, k), _after(past.v, v)
         return Keys(k, v, batch.starts + batch.lengths)
 
     def read(self, x: mx.array, h: mx.array, batch: Batch, keys: Keys) -> mx.array:
-        q, gate = mx.split(batch.project(self.q_proj, h), 2, axis=-1)
+        q, gate = batch.project(self.q_proj, h), batch.project(self.gate_proj, h)
         mask = partial(batch.mask, keys.lengths)
         mixed = self.kernels.attend(self._turned(q, self.q_norm, batch), keys.k, keys.v, mask)
         gated = self.kernels.sigmoid_gate(batch.pack(mixed).flatten(1), gate)
@@ -89,7 +97,11 @@ class Attention:
 
 class GatedDeltaNet:
     def __init__(
-        self, parameters: Parameters, norm_scale: mx.array, config: TextConfig, kernels: Kernels
+        self,
+        parameters: Parameters,
+        norm_scale: mx.array | None,
+        config: TextConfig,
+        kernels: Kernels,
     ) -> None:
         self.kernels, self.config = kernels, config
         project = partial(parameters.linear, input_scale=norm_scale)
@@ -98,14 +110,16 @@ class GatedDeltaNet:
         self.in_proj_z = project("in_proj_z")
         self.out_proj = parameters.linear("out_proj")
         self.norm = parameters.array("norm.weight")
-        self.taps = [mx.contiguous(tap) for tap in parameters.array("conv1d.weight")[:, 0].T]
+        self.splits = [config.linear_key_width, 2 * config.linear_key_width]
+        taps = parameters.array("conv1d.weight")[:, 0].T
+        self.taps = [list(map(mx.contiguous, part)) for part in mx.split(taps, self.splits, -1)]
         self.rate = -mx.exp(parameters.float32("A_log"))
         self.dt_bias = parameters.float32("dt_bias")
         size, dtype = config.linear_key_head_dim, parameters.dtype
         # An L2 norm is an RMS norm over the root of the size.
         self.to_unit_length = mx.full((size,), size**-0.5, dtype)
         self.no_past = Carry(
-            mx.zeros((1, len(self.taps) - 1, len(self.taps[0])), dtype),
+            mx.zeros((1, len(taps) - 1, taps.shape[1]), dtype),
             mx.zeros((1, config.linear_num_value_heads, config.linear_value_head_dim, size)),
         )
         mx.eval(self.taps, self.rate, self.to_unit_length, self.no_past)
@@ -117,16 +131,17 @@ class GatedDeltaNet:
         config, kernels, size = self.config, self.kernels, self.config.linear_key_head_dim
         tail, state = past if isinstance(past, Carry) else self.no_past
         padded, tokens = _after(tail, batch.unpack(self.in_proj_qkv(h))), batch.longest
-        windows = [padded[:, shift : shift + tokens] for shift in range(len(self.taps))]
-        qk, v = mx.split(kernels.convolve(windows, self.taps), [2 * config.linear_key_width], -1)
-        qk = mx.fast.rms_norm(mx.unflatten(qk, -1, (-1, size)), self.to_unit_length, _L2_EPS / size)
-        q, k = mx.split(qk, 2, axis=2)
+        # Convolved apart, each is contiguous. Metal's norm and scan would copy a view.
+        q, k, v = (
+            kernels.convolve([x[:, shift : shift + tokens] for shift in range(len(taps))], taps)
+            for x, taps in zip(mx.split(padded, self.splits, -1), self.taps, strict=True)
+        )
         a, b = mx.split(batch.unpack(self.in_proj_ab(h)), 2, axis=-1)
         mixed, state = kernels.scan(
-            q,
-            k,
+            self._unit_heads(q),
+            self._unit_heads(k),
             mx.unflatten(v, -1, (config.linear_num_value_heads, -1)),
-            *kernels.delta_gates(a, b, self.rate, self.dt_bias),
+            kernels.delta_gates(a, b, self.rate, self.dt_bias),
             mx.broadcast_to(state, (len(q), *state.shape[1:])),
         )
         # Transformers divides q by the root of its size. This norm undoes any such factor, so
@@ -138,16 +153,20 @@ class GatedDeltaNet:
         carry = Carry(mx.contiguous(padded[:, tokens:]), state)
         return self.out_proj.onto(wanted.take(x), gated), carry
 
+    def _unit_heads(self, x: mx.array) -> mx.array:
+        size = self.config.linear_key_head_dim
+        return mx.fast.rms_norm(
+            mx.unflatten(x, -1, (-1, size)), self.to_unit_length, _L2_EPS / size
+        )
+
 
 class DecoderLayer:
     def __init__(
         self, parameters: Parameters, kind: LayerType, config: TextConfig, kernels: Kernels
     ) -> None:
         self.kernels = kernels
-        # The scales of both norms are folded into the projections that follow them.
-        self.norm = partial(mx.fast.rms_norm, weight=None, eps=config.rms_norm_eps)
-        before_mixer = parameters.float32("input_layernorm.weight")
-        before_mlp = parameters.float32("post_attention_layernorm.weight")
+        self.input_norm, before_mixer = _norm(parameters, "input_layernorm", config, kernels)
+        self.mlp_norm, before_mlp = _norm(parameters, "post_attention_layernorm", config, kernels)
         self.mixer = (
             Attention(parameters / "self_attn", before_mixer, config, kernels)
             if kind == "full_attention"
@@ -162,12 +181,23 @@ class DecoderLayer:
         self, x: mx.array, batch: Batch, wanted: Batch, past: Memory
     ) -> tuple[mx.array, Memory]:
         """Let the layer see `batch`, and give the output for the `wanted` part of it."""
-        x, memory = self.mixer(x, self.norm(x), batch, wanted, past)
+        x, memory = self.mixer(x, self.input_norm(x), batch, wanted, past)
         return self.feed_forward(x), memory
 
     def feed_forward(self, x: mx.array) -> mx.array:
-        gate, up = mx.split(self.gate_up_proj(self.norm(x)), 2, axis=-1)
+        gate, up = mx.split(self.gate_up_proj(self.mlp_norm(x)), 2, axis=-1)
         return self.down_proj.onto(x, self.kernels.silu_gate(up, gate))
+
+
+def _norm(
+    parameters: Parameters, name: str, config: TextConfig, kernels: Kernels
+) -> tuple[Callable[[mx.array], mx.array], mx.array | None]:
+    """An RMS norm, and its scale if the projections that follow can fold that in."""
+    unit = partial(mx.fast.rms_norm, weight=None, eps=config.rms_norm_eps)
+    scale = parameters.float32(f"{name}.weight")
+    if parameters.quantized:
+        return lambda x: kernels.scale(unit(x), scale), None
+    return unit, scale
 
 
 def _row_numbers(*shape: int) -> Ints:

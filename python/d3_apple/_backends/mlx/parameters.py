@@ -30,11 +30,8 @@ class QuantizedLinear:
     biases: mx.array
     group_size: int
     bits: int
-    input_scale: mx.array | None
 
     def __call__(self, x: mx.array) -> mx.array:
-        if self.input_scale is not None:
-            x = (x * self.input_scale).astype(x.dtype)
         return mx.quantized_matmul(
             x, self.packed, self.scales, self.biases, group_size=self.group_size, bits=self.bits
         )
@@ -58,6 +55,12 @@ class Parameters:
     def __truediv__(self, module: str) -> Self:
         return replace(self, prefix=f"{self.prefix}{module}.")
 
+    @property
+    def quantized(self) -> bool:
+        """Whether any of this module's matrices may stay quantised."""
+        own = (name for name in self.weights.shapes if name.startswith(self.prefix))
+        return self.keep_quantized and any(map(self.weights.quantized, own))
+
     def float32(self, name: str) -> mx.array:
         return mx.array(self.weights[self.prefix + name])
 
@@ -74,7 +77,8 @@ class Parameters:
         """One projection for all of `modules`, their outputs side by side or ordered by `rows`.
 
         `input_scale` is the scale of the norm before it, folded into the matrix in float32. On
-        its own it could not be kept in 16 bits, which leave too few next to 1.
+        its own it could not be kept in 16 bits, which leave too few next to 1. A `quantized`
+        module cannot take one.
         """
 
         def join(parts: Sequence[mx.array], dtype: mx.Dtype) -> mx.array:
@@ -90,7 +94,6 @@ class Parameters:
                 join([mx.array(matrix.scales.read()) for matrix in quantized], self.dtype),
                 join([mx.array(matrix.biases.read()) for matrix in quantized], self.dtype),
                 *formats.pop(),
-                input_scale,
             )
         matrices = [self._stored(f"{module}.weight") for module in modules]
         if input_scale is not None:

@@ -2,51 +2,58 @@
 
     state <- decay * state;  state <- state + beta * (v - state @ k) k^T;  out = state @ q
 
-`q` and `k` are `[batch, tokens, key heads, key size]`, `v` likewise with value heads, `log_decay`
-and `beta` are `[batch, tokens, value heads]`, and the state is `[batch, value heads, v, k]`.
+`q` and `k` are `[batch, tokens, key heads, key size]`, `v` likewise with value heads, the gates
+are `[batch, tokens, value heads]`, and the state is `[batch, value heads, v, k]`.
 """
 
 import warnings
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import mlx.core as mx
 
 from ..._checkpoints.config import TextConfig
 from ..._core.errors import BackendError, D3Warning
 
-Scanned: TypeAlias = tuple[mx.array, mx.array]
-Scan: TypeAlias = Callable[[mx.array, mx.array, mx.array, mx.array, mx.array, mx.array], Scanned]
-
 _CHUNK = 32
 
 
-def reference_scan(
-    q: mx.array, k: mx.array, v: mx.array, log_decay: mx.array, beta: mx.array, state: mx.array
-) -> Scanned:
+class Gates(NamedTuple):
+    """Scans differ in the form of the decay that they need, so one kernel makes both."""
+
+    log_decay: mx.array
+    decay: mx.array
+    beta: mx.array
+
+    @classmethod
+    def of(cls, log_decay: mx.array, beta: mx.array) -> "Gates":
+        return cls(log_decay, mx.exp(log_decay), beta)
+
+
+Scanned: TypeAlias = tuple[mx.array, mx.array]
+Scan: TypeAlias = Callable[[mx.array, mx.array, mx.array, Gates, mx.array], Scanned]
+
+
+def reference_scan(q: mx.array, k: mx.array, v: mx.array, gates: Gates, state: mx.array) -> Scanned:
     """The reference implementation: token by token, as written above."""
     q, k = (_per_value_head(x, v).astype(mx.float32) for x in (q, k))
     outputs = []
     for t in range(v.shape[1]):
-        state = state * mx.exp(log_decay[:, t, :, None, None])
+        state = state * gates.decay[:, t, :, None, None]
         key = k[:, t, :, None, :]
-        correction = beta[:, t, :, None] * (v[:, t] - (state * key).sum(-1))
+        correction = gates.beta[:, t, :, None] * (v[:, t] - (state * key).sum(-1))
         state = state + correction[..., None] * key
         outputs.append((state * q[:, t, :, None, :]).sum(-1))
     return mx.stack(outputs, axis=1).astype(v.dtype), state
 
 
-def fused_scan(
-    q: mx.array, k: mx.array, v: mx.array, log_decay: mx.array, beta: mx.array, state: mx.array
-) -> Scanned:
+def fused_scan(q: mx.array, k: mx.array, v: mx.array, gates: Gates, state: mx.array) -> Scanned:
     """MLX's operator: one kernel on Metal for heads of 128, and a loop anywhere else."""
-    out, state = mx.fast.gated_delta_update(q, k, v, mx.exp(log_decay), beta, state)
+    out, state = mx.fast.gated_delta_update(q, k, v, gates.decay, gates.beta, state)
     return out.astype(v.dtype), state
 
 
-def chunked_scan(
-    q: mx.array, k: mx.array, v: mx.array, log_decay: mx.array, beta: mx.array, state: mx.array
-) -> Scanned:
+def chunked_scan(q: mx.array, k: mx.array, v: mx.array, gates: Gates, state: mx.array) -> Scanned:
     """Matrix products over a chunk of tokens at a time, which suits a BLAS.
 
     Within a chunk each token's correction depends on the earlier ones' through a triangular
@@ -57,8 +64,8 @@ def chunked_scan(
         _per_value_head(q, v),
         _per_value_head(k, v),
         v,
-        log_decay[..., None],
-        beta[..., None],
+        gates.log_decay[..., None],
+        gates.beta[..., None],
     )
     by_head = [x.astype(mx.float32).swapaxes(1, 2) for x in inputs]
     outputs, state = [], state.swapaxes(2, 3)
@@ -106,13 +113,13 @@ def disagreement(scan: Scan, config: TextConfig, dtype: mx.Dtype) -> str | None:
 
     tokens, heads = 2 * _CHUNK + 5, config.linear_num_value_heads
     key_size, value_size = config.linear_key_head_dim, config.linear_value_head_dim
-    # As in a real call: views into wider arrays, a state that is shared, and any decay.
-    qk = noise(2, tokens, 2 * config.linear_num_key_heads, key_size) / key_size**0.5
+    # As in a real call: a state that is shared, and any decay.
+    q, k = noise(2, 2, tokens, config.linear_num_key_heads, key_size) / key_size**0.5
     inputs = (
-        *mx.split(qk.astype(dtype), 2, axis=2),
-        noise(2, tokens, 2 * heads, value_size).astype(dtype)[:, :, heads:],
-        -mx.exp(3 * noise(2, tokens, heads) - 4),
-        mx.sigmoid(noise(2, tokens, heads)),
+        q.astype(dtype),
+        k.astype(dtype),
+        noise(2, tokens, heads, value_size).astype(dtype),
+        Gates.of(-mx.exp(3 * noise(2, tokens, heads) - 4), mx.sigmoid(noise(2, tokens, heads))),
         mx.broadcast_to(noise(heads, value_size, key_size), (2, heads, value_size, key_size)),
     )
     try:

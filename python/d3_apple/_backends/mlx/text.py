@@ -156,7 +156,7 @@ def _in_pieces(
     """One long run through a layer, with only a piece's intermediate arrays alive at a time."""
     outputs = []
     if isinstance(layer.mixer, Attention):
-        h = layer.norm(x)
+        h = layer.input_norm(x)
         for rows, piece in pieces:
             memory = keys = layer.mixer.keys(h[rows], piece, memory)
             evaluate(keys.k, keys.v)

@@ -15,7 +15,7 @@ from ..._core.errors import BackendError
 from ..compare.targets import DTYPES, open_local
 from ..machine import installed_versions
 from .checks import LABELLED, REPORT_IT, Check, Skip, require_mlx, right_answers
-from .under_test import REFERENCE, UNOPTIMIZED, ModelUnderTest
+from .under_test import REFERENCE, UNOPTIMIZED, ModelUnderTest, attention_model
 
 _SMALL_SLICE = 2**17
 _TEXT_BUCKET, _VISION_BUCKET = 384, 320
@@ -34,7 +34,10 @@ def tiny_checks(tiny: ModelUnderTest, scratch: Path) -> Iterator[Check]:
     for switch in fields(Optimizations):
         alone = replace(REFERENCE, optimizations=replace(UNOPTIMIZED, **{switch.name: True}))
         name = f"fast path: {switch.name.replace('_', ' ')}"
-        yield Check(name, partial(tiny.try_path, alone), _USE_VLM)
+        examine = partial(tiny.try_path, alone)
+        if switch.name == "fused_attention":
+            examine = partial(_fused_attention, scratch)
+        yield Check(name, examine, _USE_VLM)
     sliced = replace(REFERENCE, slice_bytes=_SMALL_SLICE)
     yield Check("long prompts in slices", partial(tiny.try_path, sliced), _USE_VLM)
     yield Check(
@@ -64,6 +67,13 @@ def real_heads_checks(wide: ModelUnderTest) -> Iterator[Check]:
             partial(_mlx_vlm, wide, dtype),
             "use --backend mlx, or pip install --upgrade 'd3-apple[mlx-vlm]'",
         )
+
+
+def _fused_attention(scratch: Path) -> str:
+    """It starts only where scores outgrow a slice, and Metal has kernels only for real heads."""
+    model = attention_model(scratch)
+    model.set_reference()
+    return model.try_path(BackendOptions(slice_bytes=_SMALL_SLICE))
 
 
 def _mlx_vlm(tested: ModelUnderTest, dtype: str) -> str:

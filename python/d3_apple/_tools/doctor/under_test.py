@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -118,6 +118,13 @@ def tiny_model(scratch: Path) -> ModelUnderTest:
 def real_heads_model(scratch: Path) -> ModelUnderTest:
     cases = [Case("video", _STATE, _QUESTIONS, videos=[_noise(2, 96, 128)])]
     return _random(scratch / "real-heads", REAL_HEADS, cases)
+
+
+def attention_model(scratch: Path) -> ModelUnderTest:
+    """Text heads of 256, and the largest towers' heads of 72."""
+    architecture = replace(TINY, layers="AA", head_dim=256, tower=(1, 144, 64, 2))
+    cases = [Case("video", _STATE, _QUESTIONS, videos=[_noise(2, 96, 128)])]
+    return _random(scratch / "attention", architecture, cases)
 
 
 def _random(folder: Path, architecture: Architecture, cases: list[Case]) -> ModelUnderTest:

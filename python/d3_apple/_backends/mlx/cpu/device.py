@@ -1,12 +1,14 @@
 """How a model is set up on the CPU, where only float32 reaches the BLAS."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import mlx.core as mx
 
 from ...._core.errors import D3Warning
 from ... import memory
+from ...base import Optimizations
 from ..kernels import Kernels
 from . import blas
 from .kernels import on_numpy
@@ -28,8 +30,11 @@ class CPU:
     def keeps_quantized(self, dtype: mx.Dtype) -> bool:
         return dtype != mx.float32
 
-    def tune(self, kernels: Kernels, dtype: mx.Dtype) -> Kernels:
-        return on_numpy(kernels) if dtype == mx.float32 else kernels
+    def tune(self, kernels: Kernels, dtype: mx.Dtype, optimizations: Optimizations) -> Kernels:
+        return on_numpy(kernels) if optimizations.kernels and dtype == mx.float32 else kernels
+
+    def wire(self, size: int) -> Callable[[], None]:
+        return lambda: None
 
     def running(self, width: int) -> AbstractContextManager[None]:
         return blas.threads_for(width)
