@@ -9,8 +9,11 @@ if not os.environ.get("D3_TEST_REAL_WEIGHTS"):
     os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
 
 import functools
+import runpy
 import shutil
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -26,10 +29,25 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--like-a-mac", action="store_true", help="use Metal's defaults, and pretend to be macOS"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("like_a_mac") and sys.platform != "darwin":
+        folder = Path(__file__).parent / "support" / "like_a_mac"
+        runpy.run_path(str(folder / "sitecustomize.py"))
+        search = [str(folder), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("D3_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("STAND_IN_FOLDER", str(tmp_path_factory.mktemp("core-ml-calls")))
         yield
 
 

@@ -28,7 +28,7 @@ def test_a_version_1_recording_of_the_built_in_requests_still_serves(compare, ti
 def test_a_recording_stands_in_for_its_model(compare, tiny, recording, requests):
     same = compare(recording, f"{tiny()},dtype=float32", *requests)
     assert (same["agree"], same["tolerance"]) == (True, 1e-4)
-    other = compare(tiny("causal"), recording, *requests)
+    other = compare(f"{tiny('causal')},dtype=float32", recording, *requests)
     assert (other["agree"], other["layers"]) == (False, {})
     assert "crushed" not in recording.read_text()
 

@@ -80,7 +80,7 @@ def test_a_core_ml_bundle_is_a_target(compare, tiny, coreml_bundle, requests):
     bundle = f"{coreml_bundle(tiny())},backend=coreml-sim"
     result = compare(f"{tiny()},dtype=float32", bundle, *requests)
     assert (result["agree"], result["tolerance"]) == (True, 1e-4)
-    wrong = compare(tiny("causal"), bundle, *requests)
+    wrong = compare(f"{tiny('causal')},dtype=float32", bundle, *requests)
     assert (wrong["agree"], wrong["layers"]) == (False, {})
 
 

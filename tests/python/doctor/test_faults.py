@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from types import SimpleNamespace
 
 import mlx.core as mx
 import pytest
@@ -104,7 +105,7 @@ def test_a_wrong_decoder_fails(monkeypatch, spoil):
 
 
 def test_the_slow_blas_fails_once(monkeypatch):
-    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(checks, "sys", SimpleNamespace(platform="linux"))
     monkeypatch.setattr(blas, "load_before_mlx", lambda: blas.Blas("reference", "install one"))
     assert (basic("BLAS").status, basic("BLAS").remedy) == ("fail", "install one")
     assert basic("sample model's answers").status == "pass"
