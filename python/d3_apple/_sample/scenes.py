@@ -42,7 +42,10 @@ class Scene:
 
     def frame(self, time: float) -> Pixels:
         """The RGB frame at `time` seconds."""
-        pixels = self._background.copy()
+        return self.paint(self._background.copy(), time)
+
+    def paint(self, pixels: Pixels, time: float) -> Pixels:
+        """Paint the balls in view at `time` seconds on another background, in place."""
         for visit, ball in self._balls.items():
             if visit.start <= time < visit.end:
                 paint_disc(pixels, ball.centre(time - visit.start), ball.radius, ball.shade)
