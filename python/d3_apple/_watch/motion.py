@@ -23,16 +23,16 @@ _LEVEL = 4096  # one level of 255
 # A patch has moved if it is further from its usual self than its limit: the floor plus a multiple
 # of the restlessness around it, up to the ceiling.
 _FLOOR, _MULTIPLE, _CEILING = 10 * _LEVEL, 4, 64 * _LEVEL
+_FIRST_GUESS = 8 * _LEVEL  # the most restlessness that the warm-up can teach
 _BLOWN_OUT = 250 * _LEVEL  # a white sky stays white as the light drifts
 _DRIFT = 32  # the most that light drifts from one lesson to the next, in 1024ths
 
 # Every frame is judged, but only about two a second are lessons. The durations count lessons.
 _LESSON_SECONDS = 0.375
-_WARM_UP = 12
+_WARM_UP = 13
 _FOLLOW = 16  # for a still patch's usual self to follow it
 _SETTLE = 4  # for a patch that stays changed to be taken as it is
 _RISE, _FALL = 16, 256  # for restlessness, which must outlast the lulls between gusts
-_EARLY_RISE, _EARLY_FALL = 4, 16
 _WARY = 8  # in which no restlessness is learnt around a patch that was far over its limit
 
 
@@ -108,28 +108,40 @@ class _Background:
     """What each patch is usually like, and how much it changes by itself between lessons."""
 
     def __init__(self, time: float, patches: _Integers) -> None:
-        self.last_lesson, self._lessons = time, 0
+        self.last_lesson = time
         self.moved = np.zeros(patches.shape[1:], np.bool_)
+        self._first_lessons = [patches]
         self._usual = self._previous = patches
         self._restlessness = np.zeros_like(patches)
-        self._moved_for = np.zeros_like(patches[0])
-        self._wary_until = np.zeros_like(patches[0])
+        self._moved_for, self._wary_for = np.zeros_like(patches[0]), np.zeros_like(patches[0])
 
     def limits(self) -> _Integers:
         # Leaves blow into the patches beside their own.
         return np.minimum(_FLOOR + _MULTIPLE * _spread(self._restlessness), _CEILING)
 
     def judge(self, time: float, patches: _Integers) -> bool:
+        is_lesson = time - self.last_lesson >= _LESSON_SECONDS
+        self.last_lesson = time if is_lesson else self.last_lesson
+        if self._first_lessons:
+            if is_lesson:
+                self._warm_up(patches)
+            return True
         usual, limits = self._relit(patches[0]), self.limits()
         distance = np.abs(patches - usual)
         self.moved = np.asarray((distance > limits).any(axis=0))
-        warming_up = self._lessons < _WARM_UP
-        if time - self.last_lesson >= _LESSON_SECONDS:
-            self.last_lesson, self._lessons = time, self._lessons + 1
-            visitor = np.asarray((2 * distance > 3 * limits).any(axis=0))
-            self._learn_restlessness(patches, limits, visitor)
+        if is_lesson:
+            self._learn_restlessness(patches, distance, limits)
             self._learn_usual(patches, usual)
-        return warming_up or bool(self.moved.any())
+        return bool(self.moved.any())
+
+    def _warm_up(self, patches: _Integers) -> None:
+        """Start from medians, on which someone who walks by meanwhile leaves no mark."""
+        self._first_lessons.append(patches)
+        if len(self._first_lessons) == _WARM_UP:
+            self._usual = np.sort(self._first_lessons, axis=0)[_WARM_UP // 2]
+            deviation = np.sort(np.abs(self._first_lessons - self._usual), axis=0)[_WARM_UP // 2]
+            self._restlessness = np.minimum(2 * deviation, _FIRST_GUESS)
+            self._previous, self._first_lessons = patches, []
 
     def _relit(self, brightness: _Integers) -> _Integers:
         """The usual view in this frame's light, going by the patches that were still."""
@@ -139,24 +151,19 @@ class _Background:
         drift = max(-_DRIFT, min((now - before) * 1024 // before, _DRIFT))
         return np.asarray(self._usual + (self._usual * (follows * np.int32(drift)) >> 10))
 
-    def _learn_restlessness(
-        self, patches: _Integers, limits: _Integers, visitor: NDArray[np.bool_]
-    ) -> None:
+    def _learn_restlessness(self, now: _Integers, distance: _Integers, limits: _Integers) -> None:
+        visitor = np.asarray((2 * distance > 3 * limits).any(axis=0))
+        self._wary_for = np.where(_spread(_spread(visitor)), _WARY, self._wary_for - 1).clip(0)
         # Going by the previous lesson, not the usual view, a creeping visitor teaches little.
-        excess = np.minimum(np.abs(patches - self._previous), limits) - self._restlessness
-        rise, fall = np.maximum(excess, 0), np.minimum(excess, 0)
-        if self._lessons <= _WARM_UP:
-            self._restlessness += rise // _EARLY_RISE + fall // _EARLY_FALL
-        else:
-            self._wary_until[_spread(_spread(visitor))] = self._lessons + _WARY
-            calm = self._wary_until < self._lessons
-            self._restlessness += (rise // _RISE + fall // _FALL) * calm
-        self._previous = patches
+        excess = np.minimum(np.abs(now - self._previous), limits) - self._restlessness
+        step = np.maximum(excess, 0) // _RISE + np.minimum(excess, 0) // _FALL
+        self._restlessness += step * (self._wary_for == 0)
+        self._previous = now
 
     def _learn_usual(self, patches: _Integers, usual: _Integers) -> None:
         self._moved_for = (self._moved_for + 1) * self.moved
         settled = self._moved_for >= _SETTLE
-        step = (patches - usual) // min(self._lessons + 1, _FOLLOW) * ~self.moved
+        step = (patches - usual) // _FOLLOW * ~self.moved
         self._usual = np.where(_spread(settled), patches, usual + step)
         self._moved_for[settled] = 0
 

@@ -51,11 +51,11 @@ def test_wind_noise_and_clouds_are_still_once_learnt(garden):
     assert len(found) <= WARM_UP + 2
 
 
-def test_key_frame_pulses_are_still():
+def test_key_frame_pulses_are_learnt():
     rng = np.random.default_rng(0)
     blocks = [rng.integers(-4, 5, (6, 8, 3)).repeat(8, 0).repeat(8, 1) for _ in range(12)]
     frames = [(flat() + blocks[n // 10]).astype(np.uint8) for n in range(120)]
-    assert opened(MotionGate(), frames) == list(range(WARM_UP))
+    assert max(opened(MotionGate(), frames)) < 60
 
 
 def test_a_quick_cloud_under_a_white_sky_is_still():
@@ -106,6 +106,12 @@ def test_a_visitor_creeping_in_at_half_a_pixel_a_second_opens_it(gate, garden):
 def test_ten_minutes_of_pacing_are_not_learnt_as_restlessness():
     pacing = [square(flat(), 20, 10 + 3 * abs(n % 20 - 10), 170) for n in range(1200)]
     assert opened(MotionGate(), [flat()] * 20 + pacing)[WARM_UP:] == list(range(20, 1220))
+
+
+def test_someone_who_walks_by_during_the_warm_up_is_not_learnt():
+    walk = [square(flat(), 20, 4 * n, DARK) for n in range(WARM_UP)]
+    found = opened(MotionGate(), [*walk, flat(), square(flat(), 20, 24, 140)])
+    assert found[WARM_UP:] == [WARM_UP + 1]
 
 
 def test_a_wind_that_gets_up_is_learnt(garden):
