@@ -21,8 +21,9 @@ _TAPS = 4  # rows, and columns, of pixels that are read in each cell
 _LEVEL = 4096  # one level of 255
 
 # A patch has moved if it is further from its usual self than its limit: the floor plus a multiple
-# of the restlessness around it, up to the ceiling.
-_FLOOR, _MULTIPLE, _CEILING = 10 * _LEVEL, 4, 64 * _LEVEL
+# of the restlessness around it, up to the ceiling. Codecs keep colour less well than brightness.
+_FLOOR = np.array([10, 16, 16], np.int32).reshape(3, 1, 1) * _LEVEL
+_MULTIPLE, _CEILING = 4, 64 * _LEVEL
 _FIRST_GUESS = 8 * _LEVEL  # the most restlessness that the warm-up can teach
 _BLOWN_OUT = 250 * _LEVEL  # a white sky stays white as the light drifts
 _DRIFT = 32  # the most that light drifts from one lesson to the next, in 1024ths
@@ -59,7 +60,7 @@ class MotionGate:
         shown = frame.astype(np.float32)
         if self._learnt is not None:
             grid, background = self._learnt
-            restless = (background.limits().max(axis=0) - _FLOOR) / (_CEILING - _FLOOR)
+            restless = ((background.limits() - _FLOOR) / (_CEILING - _FLOOR)).max(axis=0)
             opacity = 0.7 * np.maximum(restless, background.moved)[..., None]
             colours = np.where(background.moved[..., None], (255, 0, 0), (0, 80, 255))
             nearest = grid.nearest(height, width)
@@ -117,7 +118,7 @@ class _Background:
 
     def limits(self) -> _Integers:
         # Leaves blow into the patches beside their own.
-        return np.minimum(_FLOOR + _MULTIPLE * _spread(self._restlessness), _CEILING)
+        return np.asarray(np.minimum(_FLOOR + _MULTIPLE * _spread(self._restlessness), _CEILING))
 
     def judge(self, time: float, patches: _Integers) -> bool:
         is_lesson = time - self.last_lesson >= _LESSON_SECONDS
