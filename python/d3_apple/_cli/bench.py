@@ -5,18 +5,16 @@ import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 from .._backends.registry import BACKENDS, backend_for
 from .._checkpoints.catalog import DEFAULT_MODEL
 from .._core.errors import BackendError
+from .._tools.bench.results import ON_HOST, Variant
 from .options import Json, Revision
 from .terminal import complain, print_json, printable
-
-if TYPE_CHECKING:
-    from .._tools.bench.results import Variant
 
 _BASELINES = ("mlx-vlm", "torch-float32", "torch-bfloat16")
 _SWITCHES = {  # what --without calls each optimization
@@ -27,8 +25,8 @@ _SWITCHES = {  # what --without calls each optimization
     "fused-attention": "fused_attention",
     "wire-memory": "wire_memory",
     "pair-cache": "pair_cache",
+    "lazy-looks": "lazy_looks",
 }
-_ON_HOST = ("pair-cache",)  # the others are the `mlx` backend's
 _PACKAGES = ("d3-apple", "mlx", "mlx-vlm", "coremltools", "torch", "transformers")
 
 
@@ -36,7 +34,8 @@ def bench(
     workloads: Annotated[
         list[str] | None,
         Argument(
-            help="Of text, questions, options, picture, look, sliding-look and video; or all."
+            help="Of text, questions, options, picture, look, sliding-look, watch, watch-hold-3 "
+            "and video; or all."
         ),
     ] = None,
     model: Annotated[
@@ -69,7 +68,6 @@ def bench(
 ) -> None:
     """Time workloads on this machine, and print a report that is ready to paste."""
     from .._tools.bench import report, rounds, under_test
-    from .._tools.bench.results import Variant
     from .._tools.bench.workloads import WORKLOADS
     from .._tools.machine import describe_machine, installed_versions
 
@@ -132,7 +130,9 @@ def _choose(given: Sequence[str] | None, known: Collection[str], hint: str) -> l
 def _switches(given: Sequence[str], backend: str | None) -> list[str]:
     from .._backends.base import Optimizations
 
-    known = list(_SWITCHES if backend in (None, "mlx") else _ON_HOST)
+    known = list(
+        _SWITCHES if backend in (None, "mlx") else [n for n in _SWITCHES if _SWITCHES[n] in ON_HOST]
+    )
     if "wire-memory" in known and not Optimizations().wire_memory:
         if any("wire-memory" in item for item in given):
             raise BadParameter("wire-memory is off unless D3_WIRE_MEMORY=1", param_hint="--without")
@@ -140,9 +140,11 @@ def _switches(given: Sequence[str], backend: str | None) -> list[str]:
     return _choose(given, known, "--without")
 
 
-def _baseline(name: str, first: "Variant", checkpoint: Path) -> "Variant":
+def _baseline(name: str, first: Variant, checkpoint: Path) -> Variant:
     library, _, dtype = name.partition("-")
-    shared = replace(first, label=name, model=str(checkpoint), compute_units=None)
+    shared = replace(
+        first, label=name, model=str(checkpoint), compute_units=None, without=["lazy_looks"]
+    )
     if library == "torch":
         return replace(shared, backend=library, dtype=dtype)
     return replace(shared, backend=name)

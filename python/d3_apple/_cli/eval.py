@@ -36,6 +36,12 @@ def evaluate(
     crop: Annotated[
         str | None, Option(metavar="L,T,R,B", help="With --rules: as in d3 watch.")
     ] = None,
+    skip_still: Annotated[
+        float | None, Option(metavar="SECONDS", help="With --rules: report what this would miss.")
+    ] = None,
+    mask: Annotated[
+        list[str] | None, Option(metavar="L,T,R,B", help="With --skip-still: as in d3 watch.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Measure a model against your own labels.
@@ -49,17 +55,24 @@ def evaluate(
       d3 eval clips.jsonl --rules rules.toml
     """
     from .._watch.rules import read_rules
-    from .._watch.settings import Settings, read_crop
+    from .._watch.settings import Settings, read_box
     from .eval_run import Evaluation
 
-    edges = None if crop is None else read_crop(crop)
+    edges = None if crop is None else read_box(crop, "--crop")
     watching: dict[str, Any] = {"window": window, "step": step, "rate": rate, "crop": edges}
+    watching["skip_still"] = skip_still
     watching = {name: value for name, value in watching.items() if value is not None}
+    if mask:
+        if skip_still is None:
+            raise BadParameter("--mask belongs to the motion gate; add --skip-still 60")
+        watching["masks"] = [read_box(box, "--mask") for box in mask]
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise BadParameter(f"--report takes a file ending in .html, not {report}")
     if rules is None:
         for name in watching:
-            raise BadParameter(f"--{name} is for clips; give their rule file with --rules")
+            raise BadParameter(
+                f"--{name.replace('_', '-')} is for clips; give their rule file with --rules"
+            )
         Evaluation(flags, file, report, json).of_cases(flip=not no_flip)
         return
     if flags.max_pixels is not None:

@@ -69,7 +69,9 @@ class Evaluation:
                 yield
 
         def summarise() -> ClipSummary:
-            return summarise_clips(recordings, rules, settings.window)
+            return summarise_clips(
+                recordings, rules, settings.window, gated=bool(settings.skip_still)
+            )
 
         self._run(len(clips), watch, summarise, mistakes)
 

@@ -37,6 +37,13 @@ def show_run(console: Console, run: Run) -> None:
         return
     for name, rule in run.results.rules.items():
         _show_rule(console, name, rule)
+    if gate := run.results.gate:
+        console.line()
+        _heading(console, "The motion gate", "against the same watch without it")
+        console.print(gate.in_words())
+        for one in gate.mistakes[:_MOST_MISTAKES]:
+            place = f"row {one['row']}, {clock(one['start'])}"
+            console.print(f"{place}: {printable(one['rule'])} {one['kind']}", style="dim")
     if lost := len(run.results.problems):
         console.print(f"\n{counted(lost, 'clip')} could not be watched; spans there are misses.")
 

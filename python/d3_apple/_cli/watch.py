@@ -34,10 +34,18 @@ def watch(
         float | None,
         Option(metavar="SECONDS", help="Skip the model while nothing moves, for up to this long."),
     ] = None,
+    mask: Annotated[
+        list[str] | None,
+        Option(metavar="L,T,R,B", help="With --skip-still: ignore motion here. Repeat as needed."),
+    ] = None,
+    show_gate: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="With --skip-still: draw what moves, in an MP4, PNG or JPG."),
+    ] = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="The silence after which a source is offline.")
     ] = 4,
-    looks: Annotated[bool, Option("--looks", help="Also report every look.")] = False,
+    looks: Annotated[bool, Option("--looks", help="Ask at every look, and report each.")] = False,
     webhook: Annotated[str | None, Option(metavar="URL", help="POST each event as JSON.")] = None,
     save: Annotated[
         Path | None, Option(metavar="FOLDER", help="Keep the window's frames at each start.")
@@ -58,25 +66,29 @@ def watch(
       d3 watch rtsp://camera.local/live --rules rules.toml --json
       d3 watch porch.mp4 --rules rules.toml --plot porch.png
     """
-    from .._watch.settings import MAX_PIXELS, Settings, check_seconds, read_crop
+    from .._watch.settings import MAX_PIXELS, Settings, check_seconds, read_box
     from .watch_run import Outputs, run_watch
 
     if len(source) > 1:
         raise BadParameter("give one source, and put quotes around a question or a URL")
+    if (mask or show_gate) and skip_still is None:
+        raise BadParameter("--mask and --show-gate belong to the motion gate; add --skip-still 60")
     named = _rules(rules, noul or [])
     check_seconds("--timeout", timeout)
     settings = Settings(
         window=window,
         step=step,
         rate=rate,
-        crop=None if crop is None else read_crop(crop),
+        crop=None if crop is None else read_box(crop, "--crop"),
         max_pixels=MAX_PIXELS if flags.max_pixels is None else flags.max_pixels,
         skip_still=skip_still,
+        masks=[read_box(box, "--mask") for box in mask or ()],
         save=save,
-        looks=True,  # The view and the plot need them, whatever is printed.
+        looks=looks or plot is not None,
     )
     flags = replace(flags, max_pixels=None)  # The watch resizes the frames, even for a server.
-    run_watch(flags, source[0], named, settings, timeout, Outputs(json, looks, webhook, plot))
+    outputs = Outputs(json, looks, webhook, plot, show_gate)
+    run_watch(flags, source[0], named, settings, timeout, outputs)
 
 
 def _rules(file: str | None, questions: list[str]) -> "dict[str, Rule]":

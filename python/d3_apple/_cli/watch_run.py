@@ -11,12 +11,14 @@ from pathlib import Path
 from .._core.errors import RequestError
 from .._core.files import writable_folder
 from .._core.limits import over_limit
+from .._watch.evaluator import RuleEvaluator
 from .._watch.events import Event
+from .._watch.following import follow
+from .._watch.gate_view import checked_path, showing_gate
 from .._watch.rules import Rule
 from .._watch.settings import Settings
 from .._watch.sinks import Sink
 from .._watch.sources.address import find_source
-from .._watch.watching import events_of
 from .options import ModelFlags
 from .terminal import complain, print_json
 from .watch_view import View
@@ -31,6 +33,7 @@ class Outputs:
     looks: bool
     webhook: str | None
     plot: Path | None
+    gate: Path | None
 
 
 def run_watch(
@@ -58,15 +61,20 @@ def run_watch(
             from .._watch.sinks.plot import Plot
 
             sinks.append(Plot(outputs.plot, source.name, rules))
+        gate = outputs.gate and checked_path(outputs.gate)
         if settings.save is not None:
             writable_folder(settings.save)
         sinks = [cleanup.enter_context(sink) for sink in sinks]
         model = cleanup.enter_context(flags.load())
+        evaluator = RuleEvaluator(model, rules, settings)
+        cleanup.callback(lambda: complain(evaluator.schedule.summary()))
+        if gate:
+            cleanup.enter_context(showing_gate(gate, evaluator.sampler))
         if not outputs.json:
             view = View(source.name, f"{model.name} on {model.backend}", rules, outputs.looks)
             sinks.append(cleanup.enter_context(view))
         try:
-            for event in cleanup.enter_context(closing(events_of(model, source, rules, settings))):
+            for event in cleanup.enter_context(closing(follow(source, evaluator))):
                 for sink in sinks:
                     if sink.takes_looks or event["event"] != "look":
                         sink.send(event)

@@ -21,6 +21,7 @@ _HISTORY = 60
 _LONGEST_NAME = 20
 _LONGEST_BAR = 24
 _STYLES = {"start": "bold yellow", "end": "cyan", "offline": "bold red", "online": "green"}
+_STYLES |= {"blind": _STYLES["offline"], "sighted": _STYLES["online"]}
 
 
 @dataclass
@@ -60,18 +61,26 @@ class View(Sink):
         elif event["event"] == "start" or event["event"] == "end":
             track = self._tracks[event["rule"]]
             track.active = event["event"] == "start"
-            track.history[-1] = event["probability"], track.active
+            if "reason" in event:  # It is asked no more.
+                track.known = False
+            else:
+                track.history[-1] = event["probability"], track.active
             self._print(
                 event,
                 self._name(event["rule"]),
                 f"{event['probability']:4.0%}",
-                Text(printable(event.get("saved") or describe(track.rule)), "dim"),
+                Text(
+                    printable(event.get("saved") or event.get("reason") or describe(track.rule)),
+                    "dim",
+                ),
             )
-        elif event["event"] == "offline" or event["event"] == "online":
+        elif "source" in event:
             for track in self._tracks.values():
                 track.known = False
             reason = printable(event.get("reason", ""))
-            self._status = Text(f"offline: {reason}", "red") if reason else Text("online", "green")
+            self._status = (
+                Text(f"{event['event']}: {reason}", "red") if reason else Text("online", "green")
+            )
             self._print(event, printable(self._source) + (f": {reason}" if reason else ""))
         if self._live:
             self._live.update(self.panel())
@@ -101,8 +110,9 @@ class View(Sink):
             age = f"  frame age {look['age']:.2f} s"
             self._status = Text.assemble(("live", "green"), (age, "dim"))
         probabilities = look["probabilities"]
-        for name, track in self._tracks.items():
-            track.history.append((probabilities[name], track.active))
+        for name, probability in probabilities.items():
+            track = self._tracks[name]
+            track.history.append((probability, track.active))
             track.known = True
         if self._print_looks:
             self._print(

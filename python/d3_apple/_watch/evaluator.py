@@ -1,125 +1,111 @@
-"""One look: ask the model about a window, and move each rule on by its answer."""
+"""From windows to events: asking the model what the schedule needs to know."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from concurrent.futures import wait
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from operator import call
 from typing import TypeAlias
 
 from .._core.errors import BackendError, D3Error, D3Warning, RequestError
 from .._core.files import writable_folder
-from .._core.jobs import Worker
-from .._core.types import Answer, Pixels
+from .._core.questions import as_text
+from .._core.types import Answer
 from .._media import Video
 from .._model import Model
 from .events import Event, LookEvent, RuleEvent
-from .rules import Rule, probability_of, question_of, trigger_of
+from .rules import Rule, probability_of, question_of
+from .sampler import Frame, Sampler
 from .saving import save_frames
-from .schedule import MotionGate
-from .settings import Settings
-from .sources import Source
+from .schedule import Schedule, Transition
+from .settings import Box, Settings
 from .window import FrameWindow
 
 Answers: TypeAlias = dict[str, Answer]
-Runner: TypeAlias = Callable[[Callable[[], Answers]], Answers | None]
-
-_POLL_SECONDS = 0.05
+Caller: TypeAlias = Callable[[Callable[[], Answers]], Answers]
 
 
 class RuleEvaluator:
     def __init__(self, model: Model, rules: Mapping[str, Rule], settings: Settings) -> None:
         self._model, self._rules, self._settings = model, rules, settings
-        self._questions = {name: question_of(rule) for name, rule in rules.items()}
-        self._triggers = {name: trigger_of(rule) for name, rule in rules.items()}
-        self._gate = MotionGate(settings.skip_still) if settings.skip_still else None
         self._folder = None if settings.save is None else writable_folder(settings.save)
-        self._skipped = self._still = 0
+        self.sampler = Sampler(model, rules, settings)
+        self.schedule = Schedule(rules, self._ask_for_schedule, eager=settings.looks)
+        self.call: Caller = lambda ask: ask()  # where, and when, each question is put to the model
+        self._answered: list[tuple[float, Answers]] = []  # in this call of `look`
+        self._last_asked: dict[str, float] = {}
+        self._reported = self.schedule.tally.copy()
 
-    def look(self, span: FrameWindow[Pixels], epoch: float = 0, run: Runner = call) -> list[Event]:
-        """The events of one window. `epoch` is added to its time for the reader's sake only.
+    def look(self, window: FrameWindow[Frame], epoch: float = 0) -> list[Event]:
+        """The events of the next window, after a `look` event if anything was asked.
 
-        `run` makes the call to the model. If it gives up, the look counts as skipped.
+        `epoch` is added to their times for the reader's sake only.
         """
-        self._skipped += span.skipped
-        if self._adds_nothing(span):
-            self._still += 1
-            return []
-        if (answers := run(partial(self._ask, span))) is None:
-            self._skipped += 1
-            return []
-        if self._gate:
-            self._gate.remember(span)
-        time = round(epoch + span.time, 3)
-        probabilities = {
-            name: probability_of(rule, answers[name]) for name, rule in self._rules.items()
-        }
-        look = LookEvent(
-            event="look",
-            time=time,
-            answers=answers,
-            probabilities=probabilities,
-            skipped=self._skipped,
-            still=self._still,
-        )
-        self._skipped = self._still = 0
-        events: list[Event] = [look] if self._settings.looks else []
-        for name, probability in probabilities.items():
-            self._triggers[name], change = self._triggers[name].after(span.time, probability)
-            if change:
-                event = RuleEvent(event=change, time=time, rule=name, probability=probability)
-                events.append(self._saved(event, span))
-        return events
+        self.schedule.tally["overtaken"] += window.skipped
+        self._answered = []
+        transitions = self.schedule.advance(window.time, window, self.sampler.changed(window))
+        events: list[Event] = [self._look_event(epoch)] if self._answered else []
+        regular = self.schedule.regular()
+        self.sampler.expect({n: time for n, time in self._last_asked.items() if n in regular})
+        return events + [self._rule_event(transition, window, epoch) for transition in transitions]
 
-    def interrupt(self) -> None:
-        """Note a break in the images. Active rules stay so: nothing was seen to end."""
-        self._triggers = {name: trigger.interrupted() for name, trigger in self._triggers.items()}
-        if self._gate:
-            self._gate.forget()
-
-    def _adds_nothing(self, span: FrameWindow[Pixels]) -> bool:
-        # The same answer again matters only to a rule that is counting towards a change.
-        counting = any(trigger.streak for trigger in self._triggers.values())
-        return self._gate is not None and not counting and self._gate.repeats(span)
-
-    def _ask(self, span: FrameWindow[Pixels]) -> Answers:
+    def ask(self, window: FrameWindow[Frame], names: Collection[str]) -> Answers:
+        """One pass for each crop and state that these rules have."""
+        passes: dict[tuple[Box, str], dict[str, Rule]] = {}
+        for name in names:
+            rule = self._rules[name]
+            state = "" if rule.state is None else as_text(rule.state)
+            passes.setdefault((self.sampler.crops[name], state), {})[name] = rule
         # Labelled from the window's start, as a clip is, so the hour of day changes no answer.
-        times = [index / self._settings.rate for index in range(len(span.frames))]
-        video = Video(list(span.frames), times)
-        answers = self._model.system_one("", self._questions, videos=[video])["answers"]
+        times = [index / self._settings.rate for index in range(len(window.frames))]
+        answers: Answers = {}
+        for (crop, state), rules in passes.items():
+            video = Video([frame.fitted(crop) for frame in window.frames], times)
+            questions = {name: question_of(rule) for name, rule in rules.items()}
+            # Not `submit`, which would go round a subclass's own `system_one`.
+            answers |= self._model.system_one(state, questions, videos=[video])["answers"]
         for name, answer in answers.items():
             fields: Mapping[str, object] = answer
             if error := fields.get("error"):
                 kind = BackendError if error == "invalid_model_output" else RequestError
                 raise kind(f"rule {name!r}: {fields['message']}")
-        return answers
+        return {name: answers[name] for name in self._rules if name in names}
 
-    def _saved(self, event: RuleEvent, span: FrameWindow[Pixels]) -> RuleEvent:
-        if self._folder and event["event"] == "start":
+    def probabilities(self, answers: Answers) -> dict[str, float]:
+        return {name: probability_of(self._rules[name], one) for name, one in answers.items()}
+
+    def _ask_for_schedule(
+        self, window: FrameWindow[Frame], names: Sequence[str]
+    ) -> dict[str, float]:
+        answers = self.call(partial(self.ask, window, names))
+        self._answered.append((window.time, answers))
+        for name in names:
+            self._last_asked[name] = max(window.time, self._last_asked.get(name, window.time))
+        return self.probabilities(answers)
+
+    def _look_event(self, epoch: float) -> LookEvent:
+        time, answers = max(self._answered, key=lambda answered: answered[0])
+        since, self._reported = self.schedule.tally - self._reported, self.schedule.tally.copy()
+        return LookEvent(
+            event="look",
+            time=round(epoch + time, 3),
+            answers=answers,
+            probabilities=self.probabilities(answers),
+            skipped=since["overtaken"] + since["lost"],
+            still=since["still"],
+        )
+
+    def _rule_event(
+        self, change: Transition, window: FrameWindow[Frame], epoch: float
+    ) -> RuleEvent:
+        time = round(epoch + change.time, 3)
+        event = RuleEvent(
+            event=change.change, time=time, rule=change.rule, probability=change.probability
+        )
+        if change.cause:
+            event["reason"] = f"{change.cause} ended"
+        if self._folder and change.change == "start":
+            frames = [frame.fitted(self.sampler.crops[change.rule]) for frame in window.frames]
             try:
-                path = save_frames(self._folder, event["rule"], event["time"], span.frames)
-                event["saved"] = str(path)
+                event["saved"] = str(save_frames(self._folder, change.rule, time, frames))
             except D3Error as error:  # A full disk must not silence the alarm.
                 warnings.warn(f"frames were not saved: {error}", D3Warning, stacklevel=1)
         return event
-
-
-class Looker:
-    """Asks on a thread of its own, so that a long look cannot hold back the news of an outage."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._worker = source, Worker("d3-look")
-
-    def __call__(self, ask: Callable[[], Answers]) -> Answers | None:
-        """What `ask` gives, or None if the source goes offline and the answer is too late."""
-        job = self._worker.submit(ask)
-        try:
-            while not wait([job], _POLL_SECONDS).done:
-                if self._source.has_overdue_status():
-                    return None
-            return job.result()
-        finally:
-            job.cancel()
-
-    def close(self) -> None:
-        self._worker.stop()

@@ -6,26 +6,30 @@ from .._core.types import Answer
 
 
 class RuleEvent(TypedDict):
-    """A rule started or ended. `saved` is the folder that holds the window's frames."""
+    """A rule started or ended. `saved` is the folder that holds the window's frames.
+
+    An end has a `reason` if it came with the end of the rule that `when` names.
+    """
 
     event: Literal["start", "end"]
     time: float
     rule: str
     probability: float
     saved: NotRequired[str]
+    reason: NotRequired[str]
 
 
 class SourceEvent(TypedDict):
-    """A live source stopped sending images, or began again."""
+    """A live source stopped sending frames or began again, or the model failed or recovered."""
 
-    event: Literal["offline", "online"]
+    event: Literal["offline", "online", "blind", "sighted"]
     time: float
     source: str
     reason: NotRequired[str]
 
 
 class LookEvent(TypedDict):
-    """The model answered about one window. Both mappings are keyed by rule.
+    """The model answered about one window. Both mappings have the rules that were asked.
 
     Since the last look, `skipped` were overtaken by newer frames and `still` were left out because
     nothing moved. On a live source, `age` is the seconds from the newest frame to this answer.

@@ -10,6 +10,7 @@ from .._core.errors import RequestError, closest, naming
 from .._core.files import read_text, source_name
 from .._core.limits import Limits
 from .._core.questions import MAX_LEVELS, MAX_OPTIONS, check_value, probabilities_of
+from .settings import as_box, check_seconds
 from .trigger import Trigger, checked_trigger
 
 VERSION = 1
@@ -21,6 +22,10 @@ _SYNONYMS = {
     "choices": "options",
     "choice": "option",
     "threshold": "on",
+    "context": "state",
+    "interval": "every",
+    "true": "yes",
+    "false": "no",
 }
 _SHAPE = 'write each rule as a line [rules.NAME] and then question = "..."'
 
@@ -39,6 +44,12 @@ class Rule:
         option: The option to watch, or several, whose probabilities are added.
         levels: Makes the question a score: its levels, lowest first.
         level: Watch for this level or any higher one, by name or by number from 0.
+        yes: What counts as a yes, in words ...
+        no: ... and as a no.
+        state: Context for the model: text, or any JSON value.
+        crop: The edges to keep, as fractions of the whole frame, in place of the watch's.
+        when: Another rule's name. This one is asked only while that is active, and ends with it.
+        every: Look at most once in so many seconds.
     """
 
     question: str
@@ -51,14 +62,30 @@ class Rule:
     option: str | Sequence[str] | None = None
     levels: Sequence[str] | None = None
     level: str | int | None = None
+    yes: str | None = None
+    no: str | None = None
+    state: object = None
+    crop: Sequence[float] | None = None
+    when: str | None = None
+    every: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.question, str) or not self.question.strip():
             raise RequestError(f"question must be some text, not {self.question!r}")
         trigger_of(self)
         _watched_keys(self)
-        for field in "question", "options", "levels":
+        for field in "question", "options", "levels", "yes", "no", "state":
             check_value(getattr(self, field), field, Limits())
+        for field in "yes", "no", "when":
+            text = getattr(self, field)
+            if text is not None and not (isinstance(text, str) and text.strip()):
+                raise RequestError(f"{field} must be some text, not {text!r}")
+        if (self.yes or self.no) and (self.options or self.levels):
+            raise RequestError("yes and no describe a yes-or-no question; describe the options")
+        if self.crop is not None:
+            as_box(self.crop)
+        if self.every is not None:
+            check_seconds("every", self.every)
 
 
 Rules: TypeAlias = Mapping[str, Rule | str] | str | os.PathLike[str]
@@ -79,6 +106,8 @@ def question_of(rule: Rule) -> dict[str, Any]:
         question.update(type="choice", criteria=described)
     elif rule.options is not None:
         question.update(type="choice", criteria=dict.fromkeys(rule.options))
+    elif rule.yes or rule.no:
+        question.update(criteria={"false": rule.no, "true": rule.yes})
     return question
 
 
@@ -192,7 +221,27 @@ def as_rules(rules: Rules) -> dict[str, Rule]:
                 raise RequestError("its name must be some text")
             check_value(name, "its name", Limits())
             checked[name] = rule if isinstance(rule, Rule) else Rule(rule)
+    parents_first(checked)
     return checked
+
+
+def parents_first(rules: Mapping[str, Rule]) -> list[str]:
+    """The names in their order, but with each after the rule that its `when` names."""
+    return sorted(rules, key=lambda name: len(lineage(rules, name)))
+
+
+def lineage(rules: Mapping[str, Rule], name: str) -> list[str]:
+    """A rule's name, then that of the rule it waits for, and so on."""
+    names = [name]
+    while (parent := rules[names[-1]].when) is not None:
+        if parent in names:
+            circle = " waits for ".join(map(repr, [*names[names.index(parent) :], parent]))
+            raise RequestError(f"rule {circle}, so it would never be asked; remove a when")
+        if parent not in rules:
+            advice = suggestion(parent, rules)
+            raise RequestError(f"rule {names[-1]!r}: when names no rule {parent!r}; {advice}")
+        names.append(parent)
+    return names
 
 
 def _rule(name: str, table: object) -> Rule:

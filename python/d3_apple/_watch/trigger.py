@@ -35,14 +35,19 @@ class Trigger:
 
     def after(self, time: float, probability: float) -> tuple[Self, Change | None]:
         """The trigger after one more look, and what that look changed."""
-        crossed = probability < self.off if self.active else probability >= self.on
-        streak = self.streak + 1 if crossed else 0
+        streak = self.streak + 1 if self.is_crossed_by(probability) else 0
         if streak >= self.hold:
             if self.active:
                 return replace(self, active=False, streak=0, ended=time), "end"
-            if time - self.ended + TOLERANCE >= self.cooldown:
+            if not self.is_cooling(time):
                 return replace(self, active=True, streak=0), "start"
         return replace(self, streak=streak), None
+
+    def is_crossed_by(self, probability: float) -> bool:
+        return probability < self.off if self.active else probability >= self.on
+
+    def is_cooling(self, time: float) -> bool:
+        return not self.active and time - self.ended + TOLERANCE < self.cooldown
 
     def interrupted(self) -> Self:
         """The trigger after a break in the images, which is evidence of nothing."""

@@ -2,23 +2,21 @@
 
 import math
 import os
-import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import closing
-from operator import call
 from typing import Unpack
 
 from PIL.Image import Image
 
 from .._core.errors import RequestError
 from .._media.inputs import Array
+from .._media.pixels import to_rgb
 from .._model import Model
-from .evaluator import Looker, RuleEvaluator
-from .events import Event, SourceEvent
-from .rules import Rule, Rules, as_rules
-from .sampler import Sampler
+from .evaluator import RuleEvaluator
+from .events import Event
+from .following import follow
+from .rules import Rules, as_rules
 from .settings import TIMEOUT, Options, Settings, check_seconds
-from .sources import Source, Status
 from .trigger import is_number
 
 
@@ -43,14 +41,16 @@ def watch(
         crop: The left, top, right and bottom edges to keep, as fractions of the image.
         max_pixels: The most pixels of each frame, 100,352 by default.
         skip_still: Skip the model while nothing moves, for at most this many seconds.
+        masks: Boxes, each like `crop`, in which motion does not count.
         save: A folder for the window's frames at each start.
-        looks: Also yield every look, with its answers.
+        looks: Ask at every look, and yield each with its answers.
     """
     from .sources.address import find_source  # OpenCV loads only once there is a source to read.
 
     check_seconds("timeout", timeout)
     settings, checked = Settings(**options), as_rules(rules)
-    return events_of(model, find_source(source, timeout), checked, settings)
+    found = find_source(source, timeout)
+    return _wanted(follow(found, RuleEvaluator(model, checked, settings)), settings.looks)
 
 
 class Watcher:
@@ -59,11 +59,11 @@ class Watcher:
     def __init__(self, model: Model, rules: Rules, **options: Unpack[Options]) -> None:
         settings = Settings(**options)
         self._evaluator = RuleEvaluator(model, as_rules(rules), settings)
-        self._sampler = Sampler(model, settings)
+        self._sampler, self._looks = self._evaluator.sampler, settings.looks
         self._latest = -math.inf
 
     def push(self, frame: Array | Image, time: float, *, bgr: bool = False) -> list[Event]:
-        """Offer a frame taken at `time` seconds. If that completes a window, the model looks at it.
+        """Offer a frame taken at `time` seconds. If that fills a window, the model may be asked.
 
         Frames that the window does not need cost nothing, and the others are copied. Arrays are
         RGB, unless `bgr` says that they are in OpenCV's order.
@@ -77,36 +77,17 @@ class Watcher:
             )
         span = None
         if self._sampler.window.wants(time):
-            span = self._sampler.add(time, self._sampler.fit(frame, bgr=bgr))
+            span = self._sampler.add(time, self._sampler.take(time, to_rgb(frame, bgr), bgr=False))
         self._latest = time
-        return self._evaluator.look(span) if span else []
+        events = self._evaluator.look(span) if span else []
+        return [event for event in events if self._looks or event["event"] != "look"]
 
     def interrupt(self) -> None:
         """Tell of a break in the images: the window empties, and active rules stay active."""
         self._sampler.window.clear()
-        self._evaluator.interrupt()
+        self._evaluator.schedule.interrupt()
 
 
-def events_of(
-    model: Model, source: Source, rules: Mapping[str, Rule], settings: Settings
-) -> Generator[Event, None, None]:
-    evaluator, looker = RuleEvaluator(model, rules, settings), Looker(source)
-    with closing(source.windows(Sampler(model, settings))) as windows, closing(looker):
-        for news in windows:
-            # Rules run on a clock that cannot jump, and live events are dated by the wall's.
-            epoch = time.time() - time.monotonic() if source.is_live else 0
-            if isinstance(news, Status):
-                evaluator.interrupt()
-                yield _status_event(news, source, epoch)
-                continue
-            for event in evaluator.look(news, epoch, looker if source.is_live else call):
-                if event["event"] == "look" and source.is_live:
-                    event["age"] = round(time.monotonic() - news.time, 3)
-                yield event
-
-
-def _status_event(status: Status, source: Source, epoch: float) -> SourceEvent:
-    moment = round(epoch + status.time, 3)
-    if status.reason is None:
-        return SourceEvent(event="online", time=moment, source=source.name)
-    return SourceEvent(event="offline", time=moment, source=source.name, reason=status.reason)
+def _wanted(events: Generator[Event, None, None], looks: bool) -> Generator[Event, None, None]:
+    with closing(events):
+        yield from (event for event in events if looks or event["event"] != "look")

@@ -18,6 +18,7 @@ from d3_apple._tools.bench import arithmetic, report, under_test, workloads
 from d3_apple._tools.bench.results import STAGES, Run, Variant, summarise
 from d3_apple._tools.bench.torch_backend import TorchBackend
 from d3_apple._tools.bench.variant import Session
+from d3_apple._tools.bench.watching import watch_clip
 from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 from support.cases import QUESTIONS, REQUESTS, STATE, largest_gap, probabilities
 
@@ -156,3 +157,15 @@ def test_random_weights_stand_in_for_a_failed_download_and_say_so(tmp_path, monk
     assert said[0].startswith("no network; using random weights")
     assert found.title.startswith("random weights of d3-edge's size")
     assert d3_apple.load(found.folder).name == "d3-edge"
+
+
+def test_a_watch_is_priced_by_the_second_with_every_pass_that_it_takes():
+    asked = []
+
+    def measure(request):
+        asked.append(len(request["questions"]))
+        return Run(1, dict.fromkeys(STAGES, 0.25), 300 * asked[-1])
+
+    lazy = watch_clip(d3_apple.ModelInfo(), measure, 3, lazy=True)
+    assert (asked.count(8), set(asked), lazy.flops) == (10, {2, 8}, 10 * sum(asked))
+    assert watch_clip(d3_apple.ModelInfo(), measure, 3, lazy=False).flops == 2400

@@ -84,7 +84,8 @@ def test_a_mistake_is_reported_without_loading_the_model(
 
 @pytest.mark.parametrize("flags", [[], ["--window", 1, "--step", 0.5, "--crop", "0,0,0.5,1"]])
 def test_the_alarms_are_those_of_d3_watch(red, d3, evaluate, rules, tmp_path, flags):
-    watched = d3("watch", tmp_path / "porch.mp4", *rules, *flags, "--json").out.splitlines()
+    watched = d3("watch", tmp_path / "porch.mp4", *rules, *flags, "--json", "--looks").out
+    watched = [line for line in watched.splitlines() if '"look"' not in line]
     seen = [(len(video.frames), video.frames[0].shape) for video in red.videos]
     red.videos.clear()
     figures = evaluate([{**CLIP, "spans": []}], *rules, *flags).json["rules"]["red"]
@@ -92,6 +93,34 @@ def test_the_alarms_are_those_of_d3_watch(red, d3, evaluate, rules, tmp_path, fl
     assert times == [json.loads(line)["time"] for line in watched]
     assert (figures["false_alarms"], figures["false_alarms_per_hour"]) == (2, 360)
     assert [(len(video.frames), video.frames[0].shape) for video in red.videos] == seen
+
+
+def test_conditions_are_replayed_as_d3_watch_applies_them(red, d3, evaluate, rules, tmp_path):
+    child = '[rules.child]\nquestion = "?"\nwhen = "red"\nhold = 1\nevery = 2\n'
+    rules[1].write_text(rules[1].read_text() + child)
+    events = map(json.loads, d3("watch", tmp_path / "porch.mp4", *rules, "--json").out.splitlines())
+    found = evaluate([{**CLIP, "spans": {"child": []}}], *rules).json["rules"]["child"]["mistakes"]
+    times = [time for alarm in found for time in (alarm["start"], alarm["end"])]
+    assert times == [event["time"] for event in events if event["rule"] == "child"] != []
+
+
+@pytest.mark.parametrize(("mask", "missed"), [([], []), (["--mask", "0,0,1,1"], [61.5])])
+def test_the_gate_is_replayed_and_what_it_would_miss_is_listed(
+    red, evaluate, rules, tmp_path, mask, missed
+):
+    frames = [solid(RED if 120 <= index < 130 else BLUE) for index in range(160)]
+    write_clip(tmp_path / "porch.mp4", frames, 2)
+    page = tmp_path / "report.html"
+    flags = "--skip-still", 600, *mask, "--report", page
+    done = evaluate([{**CLIP, "spans": {"red": [[60, 65]]}}], *rules, *flags)
+    gate = done.json["gate"]
+    assert (done.json["rules"]["red"]["caught"], len(red.videos), gate["looks"]) == (1, 79, 79)
+    assert [(one["kind"], one["start"]) for one in gate["mistakes"]] == [
+        ("missed", t) for t in missed
+    ]
+    assert gate["still"] > 40
+    assert gate["questions"] < gate["questions_without"] / 2
+    assert f"Starts missed: {len(missed)}; added: 0" in page.read_text()
 
 
 def test_the_search_asks_the_model_nothing_more(red, evaluate, rules):

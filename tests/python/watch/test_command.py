@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -41,6 +43,25 @@ def test_every_appearance_gives_one_start_and_one_end(d3, minute, visits):
         moments = [moment for visit in seen for moment in (visit.start, visit.end)]
         for event, moment in zip(found, moments, strict=True):
             assert 0 < event["time"] - moment <= 4  # A window to cross it, and two looks to hold.
+
+
+def test_a_watch_ends_by_saying_what_it_saved(d3, red, red_clip):
+    done = d3("watch", red_clip, "--noul", "Red?", "--json")
+    assert [event["event"] for event in lines(done)] == ["start", "end"]
+    assert done.err.splitlines()[-1] == (
+        f"d3: looks due: 9; made: {len(red.videos)}; questions asked: {len(red.videos)}; "
+        f"looks skipped: {9 - len(red.videos)} that could change no rule"
+    )
+
+
+@pytest.mark.parametrize("name", ["gate.png", "gate.mp4"])
+def test_what_the_gate_sees_is_drawn(d3, red, red_clip, tmp_path, name):
+    flags = "--skip-still", 60, "--mask", "0,0,0.5,1", "--show-gate", tmp_path / "new" / name
+    assert d3("watch", red_clip, "--noul", "Red?", *flags).status == 0
+    assert [path.name for path in (tmp_path / "new").iterdir()] == [name]
+    _, drawn = cv2.VideoCapture(str(tmp_path / "new" / name)).read()
+    masked, clear = np.array_split(drawn, 2, axis=1)
+    assert np.abs(masked.mean(axis=(0, 1)) - clear.mean(axis=(0, 1))).max() > 20
 
 
 def test_looks_webhook_frames_and_plot_together(d3, red, red_clip, tmp_path):
@@ -89,7 +110,7 @@ def test_the_plot_shows_the_probabilities_and_when_the_rule_was_active(model, re
 def test_frames_have_100352_pixels_unless_told_otherwise(d3, red, tmp_path):
     clip = write_clip(tmp_path / "big.mp4", [Scene(0, (), (720, 1280)).frame(0)], 2)
     for flags in (), ("--max-pixels", 200_704):
-        assert d3("watch", clip, "--noul", "Red?", *flags).status == 0
+        assert d3("watch", clip, "--noul", "Red?", "--looks", *flags).status == 0
     assert [video.frames[0].shape[:2] for video in red.videos] == [(224, 416), (320, 576)]
 
 
@@ -177,4 +198,4 @@ def test_signals_end_it_cleanly_and_no_log_tells_the_password(stop, mode, first)
     assert process.returncode == 0
     assert all(json.loads(line) for line in out.splitlines())
     assert "hunter2" not in "".join(seen) + out + err
-    assert err.count("\n") == 1  # The sample model's notice.
+    assert err.count("\n") == 2  # The sample model's notice, and the count of looks.

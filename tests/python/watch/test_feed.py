@@ -4,11 +4,12 @@ from itertools import islice
 
 import pytest
 
+from d3_apple._watch.rules import as_rules
 from d3_apple._watch.sampler import Sampler
-from d3_apple._watch.settings import TIMEOUT, Settings
+from d3_apple._watch.settings import TIMEOUT, WHOLE, Settings
 from d3_apple._watch.sources.feed import Feed, Status
 from d3_apple._watch.sources.live import pauses
-from support.watching import RedModel, solid
+from support.watching import RULES, RedModel, solid
 
 
 class Rig:
@@ -16,7 +17,9 @@ class Rig:
 
     def __init__(self):
         self.tenths = 0
-        self.feed = Feed(Sampler(RedModel(), Settings()), TIMEOUT, lambda: self.tenths / 10)
+        self.feed = Feed(
+            Sampler(RedModel(), as_rules(RULES), Settings()), TIMEOUT, lambda: self.tenths / 10
+        )
 
     def send(self, frames):
         for _ in range(frames):
@@ -25,7 +28,7 @@ class Rig:
 
     def take(self):
         span = self.feed.take()
-        return [frame[0, 0, 0] for frame in span.frames], span.skipped
+        return [frame.fitted(WHOLE)[0, 0, 0] for frame in span.frames], span.skipped
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from PIL import Image
 
 from d3_apple import D3Warning, MediaError, watch
 from d3_apple._media.capture import Reader, open_frames
-from d3_apple._watch import sampler
 from support.media import MEDIA, corners, distance, write_clip
 from support.watching import RULES, changes, file_server, solid
 
@@ -43,8 +42,7 @@ def test_each_slot_gets_the_frame_on_screen(model, monkeypatch, name):
     with open_frames(MEDIA / name, turn=True) as video:
         stamps = np.array(list(video.stamps()))
     # Each frame is replaced by its own time, which a retrieval a frame early or late would miss.
-    monkeypatch.setattr(Reader, "retrieve", lambda video: video._capture.get(0) / 1000)
-    monkeypatch.setattr(sampler.Sampler, "fit", lambda _, stamp, bgr: solid(0) + np.float64(stamp))
+    monkeypatch.setattr(Reader, "retrieve", lambda video: solid(0) + video._capture.get(0) / 1000)
     times = times_of(model, MEDIA / name, window=0.2, step=0.2, rate=5)
     fitted = [video.frames[0][0, 0, 0] for video in model.videos]
     assert fitted == [stamps[stamps - stamps[0] <= time + 0.001][-1] for time in times]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 STAGES = ("decode", "prepare", "vision", "text")
+ON_HOST = ("pair_cache", "lazy_looks")  # the optimizations that every backend has
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ from ..._host.local import HostOptions, LocalModel
 from ..._load import open_backend
 from ..._media import MediaOptions
 from .arithmetic import PADDED_BATCH, request_flops
-from .results import Run, Variant
+from .results import ON_HOST, Run, Variant
+from .watching import watch_clip
 from .workloads import WORKLOADS, Arrival
 
 _MATRIX_SIDE = 2048
@@ -41,7 +42,7 @@ class Session:
     def __init__(self, variant: Variant, workload: str, folder: Path) -> None:
         opened = _open(variant)
         self._optimizations, self._workload = opened.optimizations, WORKLOADS[workload]
-        self._keeps_caches = self._workload.warm and "pair_cache" not in variant.without
+        self._without = variant.without
         options = HostOptions(media=MediaOptions(variant.max_pixels))
         self.model = LocalModel(opened.parts, opened.engine, options)
         config = opened.folder / CONFIG
@@ -49,8 +50,15 @@ class Session:
         self._arrivals = self._workload.arrivals(folder)
 
     def run(self) -> Run:
-        arrival: Arrival = next(self._arrivals)
-        if not self._keeps_caches:
+        if not self._workload.warm:
+            self.model.clear_caches()
+        if (hold := self._workload.hold) is None:
+            return self._measure(next(self._arrivals))
+        lazy = "lazy_looks" not in self._without
+        return watch_clip(self.model.info, lambda one: self._measure(lambda: one), hold, lazy=lazy)
+
+    def _measure(self, arrival: Arrival) -> Run:
+        if "pair_cache" in self._without:
             self.model.clear_caches()
         known = self.model.runner.pair_cache.digests()
         start = time.perf_counter()
@@ -110,7 +118,7 @@ def _open(variant: Variant) -> _Opened:
         checkpoint = open_checkpoint(Path(variant.model))
         baseline = TorchBackend(checkpoint, variant.dtype or "float32")
         return _Opened(checkpoint.folder, checkpoint.parts, baseline, PADDED_BATCH)
-    chosen = Optimizations(**{name: False for name in variant.without if name != "pair_cache"})
+    chosen = Optimizations(**{name: False for name in variant.without if name not in ON_HOST})
     options = BackendOptions(
         dtype=variant.dtype, compute_units=variant.compute_units, optimizations=chosen
     )

@@ -16,7 +16,7 @@ from ..._media.visuals import frame_size
 
 LOOK_PIXELS = 100_352
 CLIP_FILE = "clip.mp4"
-_CAMERA = (720, 1280)
+CAMERA = (720, 1280)
 _LOOK_FRAMES = 4
 
 Request: TypeAlias = dict[str, Any]
@@ -88,7 +88,7 @@ def _image(_: Path) -> Iterator[Arrival]:
 
 def _looks(new_frames: int) -> Iterator[Arrival]:
     """As a watch does it: each frame is resized once, on arrival, and the window moves on."""
-    camera, size = frames(*_CAMERA), frame_size(*_CAMERA, _LOOK_FRAMES, LOOK_PIXELS)
+    camera, size = frames(*CAMERA), frame_size(*CAMERA, _LOOK_FRAMES, LOOK_PIXELS)
     window = deque((resize(next(camera), *size) for _ in range(_LOOK_FRAMES)), _LOOK_FRAMES)
 
     def look() -> Request:
@@ -105,6 +105,7 @@ class Workload:
     about: str
     arrivals: Callable[[Path], Iterator[Arrival]]  # given the folder that holds the clip
     warm: bool = False  # whether caches are kept from one run to the next
+    hold: int | None = None  # makes it a watch, with rules of this hold, in place of arrivals
 
 
 WORKLOADS = {
@@ -121,6 +122,8 @@ WORKLOADS = {
     "picture": Workload("a 1.6-megapixel image, four questions", _image),
     "look": Workload("four new 720p frames, eight questions", lambda _: _looks(4)),
     "sliding-look": Workload("the same with two new frames", lambda _: _looks(2), warm=True),
+    "watch": Workload("each second of a watch with eight rules", lambda _: iter(()), hold=2),
+    "watch-hold-3": Workload("the same with a hold of 3", lambda _: iter(()), hold=3),
     "video": Workload(
         "a 10-second 1080p file, one question",
         lambda folder: _same(questions=_nouls("Is there smoke?"), videos=[folder / CLIP_FILE]),

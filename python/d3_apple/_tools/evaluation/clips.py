@@ -5,18 +5,19 @@ import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._core.errors import D3Warning, RequestError, naming
 from ..._media.containers import plain_path
 from ..._model import Model
-from ..._watch.rules import Rule, suggestion
+from ..._watch.evaluator import RuleEvaluator
+from ..._watch.rules import Rule, lineage, suggestion
+from ..._watch.schedule import Schedule, Transition
 from ..._watch.settings import Settings
 from ..._watch.sources.recordings import File
 from ..._watch.trigger import is_number
-from ..._watch.watching import events_of
 from ..tables.rows import Row
 from .cases import Origin, Problem
 
@@ -53,6 +54,7 @@ class Recording:
     seconds: float = 0
     finished: bool = False
     refusal: Problem | None = None
+    changed: list[Collection[str]] = field(default_factory=list)  # the rules past the gate, by look
 
     @property
     def problems(self) -> tuple[Problem, ...]:
@@ -61,21 +63,36 @@ class Recording:
     def record(
         self, model: Model, rules: Mapping[str, Rule], settings: Settings
     ) -> Iterator[float]:
-        """Watch the clip as `d3 watch` would, and yield the seconds seen after each look."""
+        """Ask about each of `d3 watch`'s windows, and yield the seconds seen after each."""
         if file := self.clip.file:
-            scored = {name: rule for name, rule in rules.items() if name in self.clip.spans}
-            events = events_of(model, file, scored, replace(settings, looks=True))
+            scored = [name for name in rules if name in self.clip.spans]
+            needed = {name: rules[name] for one in scored for name in lineage(rules, one)}
+            evaluator = RuleEvaluator(model, needed, settings)
             try:
-                with closing(events):
-                    for event in events:
-                        if event["event"] == "look":
-                            for name, probability in event["probabilities"].items():
-                                self.looks.setdefault(name, []).append((event["time"], probability))
-                            self.seconds = event["time"] + 1 / settings.rate
-                            yield self.seconds
+                with closing(file.windows(evaluator.sampler)) as windows:
+                    for window in windows:
+                        answers = evaluator.ask(window, needed)
+                        for name, probability in evaluator.probabilities(answers).items():
+                            self.looks.setdefault(name, []).append((window.time, probability))
+                        self.changed.append(evaluator.sampler.changed(window))
+                        self.seconds = window.time + 1 / settings.rate
+                        yield self.seconds
             except RequestError as error:
                 self.refusal = Problem(self.clip.origin, "refused", str(error), tuple(scored))
         self.finished = True
+
+    def replay(
+        self, rules: Mapping[str, Rule], *, gated: bool = False
+    ) -> tuple[list[Transition], Schedule[int]]:
+        """What a watch would have reported, and its schedule, which counts what it asked."""
+        recorded = {name: rule for name, rule in rules.items() if name in self.looks}
+        schedule = Schedule[int](
+            recorded, lambda index, names: {name: self.looks[name][index][1] for name in names}
+        )
+        transitions = []
+        for index, (time, _) in enumerate(next(iter(self.looks.values()), ())):
+            transitions += schedule.advance(time, index, self.changed[index] if gated else rules)
+        return transitions, schedule
 
 
 def read_clip(row: Row, folder: Path, rules: Collection[str]) -> Clip:

@@ -2,15 +2,17 @@
 
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean, median
 from typing import Any, Literal
 
-from ..._watch.rules import Rule, describe, trigger_of
+from ..._watch.rules import Rule, describe, lineage, trigger_of
 from ..._watch.trigger import TOLERANCE, Trigger
 from .cases import Problem
 from .clips import Period, Recording
+from .gating import GateSummary
 
 # Labels are seldom exact, and a model may notice something a moment before its labeller did.
 EARLY_SECONDS = 1.0
@@ -81,18 +83,33 @@ class Trial:
 
 
 def try_trigger(
-    trigger: Trigger, rule: str, recordings: Sequence[Recording], window: float
+    trigger: Trigger,
+    rule: str,
+    rules: Mapping[str, Rule],
+    recordings: Sequence[Recording],
+    window: float,
 ) -> Trial:
     labelled = [recording for recording in recordings if rule in recording.clip.spans]
-    return Trial(trigger, [_replay(trigger, rule, recording, window) for recording in labelled])
+    replays = [_replay(_changes(trigger, rule, rules, one), rule, one, window) for one in labelled]
+    return Trial(trigger, replays)
 
 
-def _replay(trigger: Trigger, rule: str, recording: Recording, window: float) -> Replay:
+def _changes(
+    trigger: Trigger, name: str, rules: Mapping[str, Rule], recording: Recording
+) -> list[float]:
+    """The times at which the rule would have started and ended."""
+    if not (rules[name].when or rules[name].every):  # The trigger alone is many times quicker.
+        return [time for time, _ in trigger.replay(recording.looks.get(name, ()))]
+    tried = {one: rules[one] for one in lineage(rules, name)}
+    tried[name] = replace(rules[name], on=trigger.on, off=trigger.off, hold=trigger.hold)
+    return [change.time for change in recording.replay(tried)[0] if change.rule == name]
+
+
+def _replay(times: Sequence[float], rule: str, recording: Recording, window: float) -> Replay:
     spans = recording.clip.spans[rule]
     # A span stays in view for one window after its end.
     opens = [span.start - EARLY_SECONDS - TOLERANCE for span in spans]
     closes = [span.end + window + TOLERANCE for span in spans]
-    times = [time for time, _ in trigger.replay(recording.looks.get(rule, ()))]
     alarms: list[Alarm] = []
     delays: dict[int, float] = {}
     for start, end in zip(times[::2], [*times[1::2], recording.seconds], strict=False):
@@ -154,31 +171,37 @@ class ClipSummary:
     seconds: float
     rules: dict[str, RuleSummary]
     problems: list[Problem]
+    gate: GateSummary | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {
             "seconds": self.seconds,
             "rules": {name: rule.as_json() for name, rule in self.rules.items()},
             "problems": [problem.as_json() for problem in self.problems],
-        }
+        } | ({"gate": vars(self.gate)} if self.gate else {})
 
 
 def summarise_clips(
-    recordings: Sequence[Recording], rules: Mapping[str, Rule], window: float
+    recordings: Sequence[Recording],
+    rules: Mapping[str, Rule],
+    window: float,
+    *,
+    gated: bool = False,
 ) -> ClipSummary:
     summaries = {}
     for name, rule in rules.items():
-        current = try_trigger(trigger_of(rule), name, recordings, window)
-        if current.replays:
-            suggested = _better_than(current, name, recordings, window)
-            summaries[name] = RuleSummary(describe(rule), current, suggested)
+        attempt = partial(try_trigger, rule=name, rules=rules, recordings=recordings, window=window)
+        if (current := attempt(trigger_of(rule))).replays:
+            summaries[name] = RuleSummary(describe(rule), current, _better_than(current, attempt))
     problems = [problem for recording in recordings for problem in recording.problems]
-    return ClipSummary(sum(recording.seconds for recording in recordings), summaries, problems)
+    gate = GateSummary() if gated else None
+    if gate:
+        for recording in recordings:
+            gate.add(recording, rules)
+    return ClipSummary(sum(one.seconds for one in recordings), summaries, problems, gate)
 
 
-def _better_than(
-    current: Trial, rule: str, recordings: Sequence[Recording], window: float
-) -> Trial | None:
+def _better_than(current: Trial, attempt: Callable[[Trigger], Trial]) -> Trial | None:
     # With nothing to catch, the best rule would be one that never starts.
     if not current.errors or not (current.misses or current.count("caught")):
         return None
@@ -188,7 +211,7 @@ def _better_than(
         return replace(written, on=THRESHOLDS[on], off=THRESHOLDS[off], hold=HOLDS[hold])
 
     errors = {
-        (on, off, hold): try_trigger(trigger_at(on, off, hold), rule, recordings, window).errors
+        (on, off, hold): attempt(trigger_at(on, off, hold)).errors
         for off, on in itertools.combinations_with_replacement(range(len(THRESHOLDS)), 2)
         for hold in range(len(HOLDS))
     }
@@ -204,4 +227,4 @@ def _better_than(
     best = min(errors, key=rank)
     if errors[best] >= current.errors:
         return None
-    return try_trigger(trigger_at(*best), rule, recordings, window)
+    return attempt(trigger_at(*best))

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._core.errors import D3Error, RequestError
 from ..._core.files import replacing, writable_folder
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.typing import RcKeyType
 
 _FORMATS = (".png", ".svg", ".pdf")
+_Point = tuple[float, float]  # a time and a probability
+
 _MOST_STRIPS = 64
 _INK, _FAINT, _LINE, _ACTIVE = "#1f2937", "#6b7280", "#0e7490", "#f59e0b"
 _STYLE: "dict[RcKeyType, object]" = {
@@ -50,21 +52,21 @@ class Plot(Sink):
             raise RequestError(f"--plot draws up to {_MOST_STRIPS} rules, not {len(rules)}")
         self._path = writable_folder(path.parent) / path.name
         self._title, self._rules = title, rules
-        self._times: list[float] = []
-        self._probabilities: dict[str, list[float]] = {name: [] for name in rules}
-        self._changes: dict[str, list[int]] = {name: [] for name in rules}  # Indices of looks.
+        self._seconds: float | None = None  # the time of the last look
+        self._looks: dict[str, list[_Point]] = {name: [] for name in rules}
+        self._changes: dict[str, list[_Point]] = {name: [] for name in rules}
 
     def send(self, event: Event) -> None:
         if event["event"] == "look":
             for name, probability in event["probabilities"].items():
-                self._probabilities[name].append(probability)
-            self._times.append(event["time"])
+                self._looks[name].append((event["time"], probability))
+            self._seconds = event["time"]
         elif event["event"] == "start" or event["event"] == "end":
-            self._changes[event["rule"]].append(len(self._times) - 1)
+            self._changes[event["rule"]].append((event["time"], event["probability"]))
 
     def __exit__(self, *error: object) -> None:
         """Write the image, unless there has been no look to draw."""
-        if self._times:
+        if self._seconds is not None:
             with rc_context(_STYLE), warnings.catch_warnings(), replacing(self._path) as draft:
                 warnings.filterwarnings("ignore", "Glyph .* missing")
                 self.figure().savefig(draft, dpi=160)
@@ -76,25 +78,24 @@ class Plot(Sink):
         strips = figure.subplots(len(self._rules), sharex=True, squeeze=False)[:, 0]
         for strip, name in zip(strips, self._rules, strict=True):
             self._draw(strip, name)
-        strips[-1].set_xlim(0, max(self._times[-1], 1))
-        strips[-1].xaxis.set_major_locator(_clock_ticks(self._times[-1]))
+        strips[-1].set_xlim(0, max(self._seconds or 0, 1))
+        strips[-1].xaxis.set_major_locator(_clock_ticks(self._seconds or 0))
         strips[-1].xaxis.set_major_formatter(lambda time, _: f"{time // 60:.0f}:{time % 60:02.0f}")
         return figure
 
     def _draw(self, strip: "Axes", name: str) -> None:
-        times, probabilities = self._times, self._probabilities[name][: len(self._times)]
         starts, ends = self._changes[name][::2], self._changes[name][1::2]
-        for start, end in zip(starts, [*ends, -1], strict=False):
-            strip.axvspan(times[start], times[end], color=_ACTIVE, alpha=0.2, linewidth=0)
+        for (start, _), (end, _) in zip(starts, [*ends, (self._seconds or 0, 0)], strict=False):
+            strip.axvspan(start, end, color=_ACTIVE, alpha=0.2, linewidth=0)
         trigger = trigger_of(self._rules[name])
         for label, level, side in ("on", trigger.on, "bottom"), ("off", trigger.off, "top"):
             strip.axhline(level, color=_FAINT, linewidth=0.6, linestyle=(0, (4, 4)))
             place = strip.get_yaxis_transform()
             strip.text(1.005, level, f"{label} {level:g}", transform=place, va=side, color=_FAINT)
-        strip.plot(times, probabilities, color=_LINE, linewidth=1.6)
-        for label, looks, face in ("start", starts, _ACTIVE), ("end", ends, "white"):
-            points = [times[look] for look in looks], [probabilities[look] for look in looks]
-            strip.plot(*points, "o", label=label, mfc=face, mec=_INK, markersize=6, clip_on=False)
+        strip.plot(*_axes(self._looks[name]), color=_LINE, linewidth=1.6)
+        for label, points, face in ("start", starts, _ACTIVE), ("end", ends, "white"):
+            style: dict[str, Any] = {"mfc": face, "mec": _INK, "markersize": 6, "clip_on": False}
+            strip.plot(*_axes(points), "o", label=label, **style)
         strip.set(ylim=(-0.06, 1.06), yticks=(0, 1))
         heading = shorten(f"{name}:  {describe(self._rules[name])}", 110, placeholder=" ...")
         strip.set_title("".join(filter(str.isprintable, heading)), loc="left", fontsize=10)
@@ -102,6 +103,10 @@ class Plot(Sink):
         strip.set_title(count, loc="right", fontsize=9, color=_FAINT)
         if name == next(iter(self._rules)):
             strip.figure.legend(loc="upper right", ncols=2, frameon=False, handletextpad=0)
+
+
+def _axes(points: list[_Point]) -> tuple[list[float], list[float]]:
+    return [time for time, _ in points], [probability for _, probability in points]
 
 
 def _clock_ticks(seconds: float) -> MultipleLocator:

@@ -4,8 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from ..._core.types import Pixels
-from ..sampler import Sampler
+from ..sampler import Frame, Sampler
 from ..window import FrameWindow
 
 
@@ -17,7 +16,7 @@ class Status:
     reason: str | None = None
 
 
-News: TypeAlias = Generator[FrameWindow[Pixels] | Status, None, None]
+News: TypeAlias = Generator[FrameWindow[Frame] | Status, None, None]
 
 
 class Source(Protocol):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..._core.types import Pixels
-from ..sampler import Sampler
+from ..sampler import Frame, Sampler
 from ..window import FrameWindow
 from . import Status
 
@@ -24,7 +24,7 @@ class Feed:
         self._sampler, self._timeout, self._clock = sampler, timeout, clock
         self._changed = threading.Condition()
         self._statuses: deque[Status] = deque(maxlen=_MOST_STATUSES)
-        self._newest: FrameWindow[Pixels] | None = None
+        self._newest: FrameWindow[Frame] | None = None
         self._skipped = 0
         self._heard = clock()
         self._offline = False
@@ -33,21 +33,21 @@ class Feed:
 
     def offer(self, retrieve: Callable[[], Pixels | None]) -> None:
         """A frame has just arrived. It is fetched, in BGR, only if the window wants it."""
-        now, fitted = self._clock(), None
+        now, frame = self._clock(), None
         with self._changed:
             self._check_silence(now)
             wanted = self._sampler.window.wants(now)
         if wanted:
-            if (frame := retrieve()) is None:
+            if (pixels := retrieve()) is None:
                 return
-            fitted = self._sampler.fit(frame, bgr=True)
+            frame = self._sampler.take(now, pixels, bgr=True)
         with self._changed:
             self._heard = now
             if self._offline:
                 self._offline = False
                 self._statuses.append(Status(now))
                 self._changed.notify()
-            if fitted is not None and (span := self._sampler.add(now, fitted)):
+            if frame and (span := self._sampler.add(now, frame)):
                 self._replace_newest(span)
                 self._changed.notify()
 
@@ -67,7 +67,7 @@ class Feed:
             self._ended, self._error = True, error
             self._changed.notify()
 
-    def take(self) -> Status | FrameWindow[Pixels] | None:
+    def take(self) -> Status | FrameWindow[Frame] | None:
         """Wait for news. Silence is timed here, since the source's thread may be stuck reading."""
         with self._changed:
             while True:
@@ -94,7 +94,7 @@ class Feed:
         if now - self._heard >= self._timeout:  # A slow reader can keep this from being noticed.
             self.lose(f"no picture for {self._timeout:g} s", self._heard + self._timeout)
 
-    def _replace_newest(self, span: FrameWindow[Pixels] | None) -> None:
+    def _replace_newest(self, span: FrameWindow[Frame] | None) -> None:
         if self._newest:
             self._skipped += self._newest.skipped + 1
         self._newest = span

@@ -3,25 +3,26 @@
 import warnings
 from abc import abstractmethod
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from ..._core.errors import D3Warning, MediaError, naming
 from ..._core.limits import Limits
-from ..._core.types import Pixels
 from ..._media import MediaOptions
 from ..._media.capture import Reader, converts_hdr, open_frames, open_packets
 from ..._media.containers import Mirror, plain_path, read_track
 from ..._media.sources import resolve, short_name
-from ..sampler import Sampler
+from ..sampler import WINDOWS_AHEAD, Frame, Sampler
 from ..trigger import TOLERANCE
 from ..window import FrameWindow
 from . import Source
 from .devices import Device
 
-_Windows = Generator[FrameWindow[Pixels], None, None]
+_Windows = Generator[FrameWindow[Frame], None, None]
 _NOTABLE_LOSS_SECONDS = 0.5
 
 
@@ -29,12 +30,13 @@ class _Recording(Source):
     is_live = False
 
     def windows(self, sampler: Sampler) -> _Windows:
-        """The next is decoded while the caller looks at this one."""
+        """The next few are decoded while the caller looks at this one."""
         spans = self._read(sampler)
         with naming(self.name), closing(spans), ThreadPoolExecutor(1, "d3-decode") as decoder:
-            coming = decoder.submit(lambda: next(spans, None))
-            while span := coming.result():
-                coming = decoder.submit(lambda: next(spans, None))
+            decode = partial(next, spans, None)
+            coming = deque(decoder.submit(decode) for _ in range(WINDOWS_AHEAD))
+            while span := coming.popleft().result():
+                coming.append(decoder.submit(decode))
                 yield span
 
     def has_overdue_status(self) -> bool:
@@ -89,17 +91,17 @@ class Served(_Recording):
 
 def _spans(
     video: Reader, sampler: Sampler, forecast: Sequence[float] = (), mirror: Mirror | None = None
-) -> Generator[FrameWindow[Pixels], None, float]:
+) -> Generator[FrameWindow[Frame], None, float]:
     """Yields the windows, and returns how many seconds were read."""
     rate, slot, until = sampler.window.rate, 0, 0.0
     for until in _shown_until(video, forecast):
         if slot and slot / rate + TOLERANCE >= until:
             continue
-        if (frame := video.retrieve()) is None:
+        if (pixels := video.retrieve()) is None:
             continue
-        fitted = sampler.fit(mirror.apply(frame) if mirror else frame, bgr=True)
+        frame = sampler.take(slot / rate, mirror.apply(pixels) if mirror else pixels, bgr=True)
         while not slot or slot / rate + TOLERANCE < until:
-            if span := sampler.add(slot / rate, fitted):
+            if span := sampler.add(slot / rate, frame):
                 yield span
             slot += 1
     if not slot:
