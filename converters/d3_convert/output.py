@@ -1,9 +1,6 @@
 """The folder that a bundle is written to: whole or not at all, and never over anything else."""
 
 import shutil
-import signal
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +11,6 @@ from d3_apple._core.errors import D3Error
 from d3_apple._core.files import replacing, reset_modes
 
 _FINDER_FILES = (".DS_Store", "._")
-_POLITE_KILLS = (signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -27,11 +23,11 @@ class BundleKind:
 @contextmanager
 def new_bundle(kind: BundleKind, output: Path, size: int) -> Iterator[Path]:
     """Yield an empty folder, which takes the place of `output` if the block finishes."""
-    with _unwinding_when_killed(), replacing(output) as draft:
+    with replacing(output) as draft:
         _require_replaceable(kind, output)
         if (free := shutil.disk_usage(draft.parent).free) < size:
             raise D3Error(
-                f"the bundle needs about {size / 1e9:.1f} GB and {draft.parent} has "
+                f"the bundle needs about {size / 1e9:.1f} GB and {output.resolve().parent} has "
                 f"{free / 1e9:.1f} GB free; make room, or choose another --output"
             )
         draft.mkdir()
@@ -53,17 +49,3 @@ def _require_replaceable(kind: BundleKind, output: Path) -> None:
             f"replacing {output} would delete {others[0]}, which is no part of a bundle; "
             "move it, or choose another --output"
         )
-
-
-@contextmanager
-def _unwinding_when_killed() -> Iterator[None]:
-    """By default these signals end Python without running any `finally`."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    taken = [n for n in _POLITE_KILLS if on_main_thread and signal.getsignal(n) is signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    try:
-        yield
-    finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,12 @@ from typing import Any
 import httpx
 import huggingface_hub
 from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from .._core.errors import CheckpointError
+from .._core.scratch import unowned
 
 _LIBRARY = "d3-apple"
 _BYTES_BAR = "huggingface_hub.snapshot_download"  # of the three bars that a download makes
@@ -56,6 +58,7 @@ def fetch(repo: str, revision: str | None, selections: list[Selection], *, force
         with _quiet_retries():
             selection = _choose(repo, revision, selections)
             print(f"d3: downloading {repo}", file=sys.stderr)
+            _clear_abandoned(repo)
             root = _download(repo, revision, selection, force=force)
             if force:
                 # Forcing renews the cache's blobs, but leaves a file that does not link to its own.
@@ -88,6 +91,16 @@ def _choose(repo: str, revision: str | None, selections: list[Selection]) -> Sel
         f"{repo} is not a d3 model: it has no {selections[0].marker}; "
         f"if one of its folders is, give {repo}/FOLDER"
     )
+
+
+def _clear_abandoned(repo: str) -> None:
+    """The client names each attempt anew, and holds the file's lock for as long as it lasts."""
+    cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    folder = repo_folder_name(repo_id=repo, repo_type="model")
+    for part in (cache / folder / "blobs").glob("*.*.incomplete"):
+        lock = cache / ".locks" / folder / f"{part.name.partition('.')[0]}.lock"
+        with suppress(OSError), unowned(lock) if lock.exists() else nullcontext():
+            part.unlink()
 
 
 def _download(repo: str, revision: str | None, selection: Selection, *, force: bool) -> Path:

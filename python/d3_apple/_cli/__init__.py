@@ -1,21 +1,29 @@
 """The `d3` command. Results go to standard output, and everything else to standard error."""
 
-import io
-import os
 import sys
 import warnings
 from typing import NoReturn
 
 from .._core.errors import D3Error, D3Warning
-from .terminal import complain
+from .._core.scratch import clear_temporary_folders
+from .stopping import handle_signals, interrupted_status, stop_interrupting
+from .streams import flush_errors, guard_streams
+from .terminal import complain, complaints
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # as Typer reports it
 
 
 def main() -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a user's letters
-    sys.exit(run(sys.argv[1:]))
+    guard_streams()
+    try:
+        handle_signals()
+        clear_temporary_folders()
+        status = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    stop_interrupting()
+    flush_errors()
+    sys.exit(interrupted_status() if status == _INTERRUPTED else status)
 
 
 def run(arguments: list[str]) -> int:
@@ -43,8 +51,9 @@ def run(arguments: list[str]) -> int:
         except OSError as error:
             if not isinstance(error, BrokenPipeError):  # `head` leaving early is no one's mistake
                 complain(f"{error.filename or 'input or output failed'}: {error.strerror or error}")
-            _drop_unwritten_output()
             return 1
+        finally:
+            complaints.flush()
     return status if isinstance(status, int) else 0
 
 
@@ -52,14 +61,6 @@ def _usage_mistake(message: str, context: object) -> str:
     command = getattr(context, "command_path", "d3")
     mistake = " ".join(message.split()).removeprefix("Invalid value: ").rstrip(".")
     return f"{mistake} (see {command} --help)"
-
-
-def _drop_unwritten_output() -> None:
-    """Keep Python's last flush from failing in the same way."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _WarningPrinter:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typer import Exit
 
-from .._core.errors import BackendError, D3Error, RequestError
+from .._core.errors import D3Error, RequestError
 from .._core.jobs import failed_with
 from .._core.questions import check_value
 from .._media import MediaOptions
+from .._tools.tables.failures import RowFailures
 from .._tools.tables.request import Request, make_request
 from .._tools.tables.rows import Row, RowFile, read_rows
 from .bars import show_answers
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from .._core.types import Response
     from .._model import Model
 
-# One failure may be a row too big for memory. So many running mean that the backend is down.
-_MOST_FAILURES_RUNNING = 3
 _ROWS_AHEAD = 32
 
 
@@ -46,7 +45,6 @@ class Asking:
         self._media = MediaOptions(flags.max_pixels, flags.like_upstream, self._limits)
         self._cleanup = ExitStack()
         self._model: Model | None = None
-        self._failures_running = 0
 
     def run(self, source: str | None) -> None:
         file = None if source is None else read_rows(source, self._limits)
@@ -93,6 +91,7 @@ class Asking:
     def _answer_rows(self, file: RowFile, results: Results) -> bool:
         as_bars = not (self._json or self._output) and sys.stdout.isatty()
         done = failed = 0
+        failures = RowFailures()
         with (
             RowProgress(file.total, hidden=sys.stdout.isatty() and not self._output) as progress,
             closing(self._submitted(file, progress)) as submitted,
@@ -100,7 +99,8 @@ class Asking:
             try:
                 for row, result, request, future in submitted:
                     try:
-                        response = self._response(future)
+                        with failures.row():
+                            response = future.result()
                     except RequestError as error:
                         result["error"] = str(error)
                         problems = [str(error)]
@@ -152,17 +152,6 @@ class Asking:
         model = self._loaded()
         progress.start()
         return _Pending(row, result, request, model.submit(**vars(request)))
-
-    def _response(self, future: "Future[Response]") -> "Response":
-        try:
-            response = future.result()
-        except BackendError as error:
-            self._failures_running += 1
-            if self._failures_running == _MOST_FAILURES_RUNNING:
-                raise
-            raise RequestError(str(error)) from error
-        self._failures_running = 0
-        return response
 
     def _loaded(self) -> "Model":
         if self._model is None:

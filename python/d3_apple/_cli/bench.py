@@ -1,7 +1,6 @@
 """`d3 bench`: how fast a model runs here, alone or against other ways of running it."""
 
 import importlib.util
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from typer import Argument, BadParameter, Option
 from .._backends.registry import BACKENDS, backend_for
 from .._checkpoints.catalog import DEFAULT_MODEL
 from .._core.errors import BackendError
+from .._core.scratch import temporary_folder
 from .._tools.bench.results import ON_HOST, Variant
 from .options import Json, Revision
 from .terminal import complain, print_json, printable
@@ -81,8 +81,7 @@ def bench(
     if any(name.startswith("torch") for name in baselines):
         _require("the PyTorch baseline", ["torch", "transformers"], "torch transformers")
 
-    with tempfile.TemporaryDirectory(prefix="d3-bench-") as temporary:
-        folder = Path(temporary)
+    with temporary_folder() as folder:
         found = under_test.find(model, revision, random_weights, attention_mode, folder, complain)
         ours = under_test.for_backend(found, backend, folder, complain)
         first = Variant(

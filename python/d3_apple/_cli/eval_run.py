@@ -16,6 +16,7 @@ from .._tools.evaluation.formatting import clock, counted
 from .._tools.evaluation.run import Run
 from .._tools.evaluation.summary import CaseSummary, summarise_cases
 from .._tools.evaluation.tuning import ClipSummary, summarise_clips
+from .._tools.tables.failures import RowFailures
 from .._tools.tables.parquet import open_table
 from .._tools.tables.rows import Row
 from .._watch.rules import Rule
@@ -34,6 +35,7 @@ class Evaluation:
         self._flags, self._json, self._report = flags, json, None
         self._media = MediaOptions(flags.max_pixels, flags.like_upstream, flags.limits())
         self._file = open_table(source, self._media.limits)
+        self._failures = RowFailures()
         if report:
             from .._tools.evaluation.report import Report
 
@@ -47,7 +49,7 @@ class Evaluation:
 
         def ask(model: Model) -> Iterator[None]:
             for case in cases:
-                outcomes.append(decide(model, case, flip=flip))
+                outcomes.append(decide(model, case, self._failures, flip=flip))
                 yield
 
         self._run(len(cases), ask, lambda: summarise_cases(outcomes), mistakes)
@@ -62,7 +64,7 @@ class Evaluation:
             for clip in clips:
                 recordings.append(recording := Recording(clip))
                 noted = time.monotonic()
-                for seconds in recording.record(model, rules, settings):
+                for seconds in recording.record(model, rules, settings, self._failures):
                     if time.monotonic() - noted >= _SECONDS_BETWEEN_NOTES:
                         noted = time.monotonic()
                         complain(f"{self._place(clip.origin)}: {clock(seconds)} watched")
@@ -105,18 +107,19 @@ class Evaluation:
         if stop:
             complain(f"stopped after {done:,} of {counted(rows, 'row')}; the results cover those")
             raise stop
-        if mistakes:
+        if mistakes or self._failures.count:
             raise Exit(1)
 
     def _deliver(self, run: Run) -> None:
+        """The report comes first, since standard output may be closed, full or blocked."""
         try:
+            if self._report:
+                complain(f"wrote {self._report.write(run)}")
+        finally:
             if self._json:
                 print_json(run.as_json())
             else:
                 show_run(console(), run)
-        finally:  # A reader such as `head` may leave early, and the report must not go with it.
-            if self._report:
-                complain(f"wrote {self._report.write(run)}")
 
     def _list(self, problems: Sequence[Problem]) -> None:
         for problem in problems[:_MOST_LISTED]:

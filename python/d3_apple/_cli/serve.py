@@ -1,8 +1,6 @@
 """`d3 serve`: answer over HTTP."""
 
 import json
-import signal
-from contextlib import suppress
 from typing import Annotated
 
 from typer import Option
@@ -11,7 +9,9 @@ from .._core.errors import BackendError, D3Error
 from .._core.urls import find_key, is_url
 from .._server.settings import Settings
 from .options import Json, ModelFlags, with_model_flags
-from .terminal import printable
+from .stopping import stopping_by
+from .streams import Remarks
+from .terminal import complain, printable
 
 
 @with_model_flags
@@ -59,18 +59,19 @@ def serve(
         flags.load() as model,
     ):
         assert isinstance(model, LocalModel)
-        with warm_server(model, settings) as server, routing_warnings():
-            # uvicorn finishes what it has accepted, then raises the signal that stopped it again.
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            with suppress(KeyboardInterrupt):
-                _announce(model.name, model.backend, url_of(listener), as_json)
-                server.run([listener])
-            signal.signal(signal.SIGTERM, before)
+        with warm_server(model, settings) as server, routing_warnings(), stopping_by(server.stop):
+            # Clients are served even if no one reads this.
+            Remarks().write(lambda: _announce(model.name, model.backend, url_of(listener), as_json))
+            server.run([listener])
 
 
 def _announce(name: str, backend: str, url: str, as_json: bool) -> None:
     record = json.dumps({"model": name, "backend": backend, "url": url})
-    print(record if as_json else f"Serving {printable(name)} on {backend} at {url}", flush=True)
+    line = f"Serving {printable(name)} on {backend} at {url}"
+    try:
+        print(record if as_json else line, flush=True)
+    except OSError as error:
+        complain(f"standard output: {error.strerror}. {line}")
 
 
 def _host_names(allowed: list[str], host: str) -> frozenset[str]:

@@ -1,10 +1,14 @@
 """Showing users' text in a terminal without letting it act there."""
 
+import errno
 import json
 import re
 import sys
 import unicodedata
+from functools import partial
 from typing import TYPE_CHECKING
+
+from .streams import Remarks
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -13,6 +17,9 @@ _ACTIVE = ("Cc", "Cs", "Zl", "Zp")
 # Overrides and isolates of writing direction, which would reorder the figures after a name.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
 _ACTIVE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+# Under a live panel, standard error passes through standard output, which may be blocked.
+complaints = Remarks()
 
 
 def printable(text: str) -> str:
@@ -26,7 +33,7 @@ def printable(text: str) -> str:
 
 
 def complain(message: str) -> None:
-    print(f"d3: {printable(message)}", file=sys.stderr)
+    complaints.write(partial(sys.stderr.write, f"d3: {printable(message)}\n"))
 
 
 def json_line(value: object, *, ascii_only: bool = False) -> str:
@@ -44,4 +51,8 @@ def console(*, stderr: bool = False) -> "Console":
     """A console that reads no markup or emoji codes in what it prints, and adds no colour to it."""
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    class Screen(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError(errno.EPIPE, "Broken pipe")  # Rich would exit, from any thread
+
+    return Screen(stderr=stderr, markup=False, emoji=False, highlight=False)

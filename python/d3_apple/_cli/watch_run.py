@@ -1,12 +1,12 @@
 """Running a watch: sending its events wherever they were asked for, until it ends or is stopped."""
 
 import os
-import signal
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+
+from typer import Exit
 
 from .._core.errors import RequestError
 from .._core.files import writable_folder
@@ -18,6 +18,7 @@ from .._watch.gate_view import checked_path, showing_gate
 from .._watch.rules import Rule
 from .._watch.settings import Settings
 from .._watch.sinks import Sink
+from .._watch.sinks.fanout import FanOut
 from .._watch.sources.address import find_source
 from .options import ModelFlags
 from .terminal import complain, print_json
@@ -48,39 +49,41 @@ def run_watch(
         os.environ.pop(name, None)
     if len(rules) > (limits := flags.limits()).questions:
         raise over_limit(limits, "questions", f"there are {len(rules):,} rules")
-    with _sigterm_interrupts(), ExitStack() as cleanup:
-        sinks: list[Sink] = [_JsonLines(outputs.looks)] if outputs.json else []
-        if outputs.webhook is not None:
-            from .._watch.sinks.webhook import Webhook
+    sinks: list[Sink] = [_JsonLines(outputs.looks)] if outputs.json else []
+    if outputs.webhook is not None:
+        from .._watch.sinks.webhook import Webhook
 
-            sinks.append(Webhook(outputs.webhook, complain, looks=outputs.looks))
-        source = find_source(address, timeout)
-        if outputs.plot:
-            if source.is_live:
-                raise RequestError("--plot draws a file; for a live source, use --json --looks")
-            from .._watch.sinks.plot import Plot
+        sinks.append(Webhook(outputs.webhook, looks=outputs.looks))
+    source = find_source(address, timeout)
+    if outputs.plot:
+        if source.is_live:
+            raise RequestError("--plot draws a file; for a live source, use --json --looks")
+        from .._watch.sinks.plot import Plot
 
-            sinks.append(Plot(outputs.plot, source.name, rules))
-        gate = outputs.gate and checked_path(outputs.gate)
-        if settings.save is not None:
-            writable_folder(settings.save)
-        sinks = [cleanup.enter_context(sink) for sink in sinks]
+        sinks.append(Plot(outputs.plot, source.name, rules))
+    gate = outputs.gate and checked_path(outputs.gate)
+    if settings.save is not None:
+        writable_folder(settings.save)
+    with FanOut(complain, lossless=not source.is_live) as fan_out, ExitStack() as cleanup:
+        for sink in sinks:
+            fan_out.add(sink)
         model = cleanup.enter_context(flags.load())
         evaluator = RuleEvaluator(model, rules, settings)
         cleanup.callback(lambda: complain(evaluator.schedule.summary()))
         if gate:
             cleanup.enter_context(showing_gate(gate, evaluator.sampler))
         if not outputs.json:
-            view = View(source.name, f"{model.name} on {model.backend}", rules, outputs.looks)
-            sinks.append(cleanup.enter_context(view))
+            fan_out.add(View(source.name, f"{model.name} on {model.backend}", rules, outputs.looks))
         try:
             for event in cleanup.enter_context(closing(follow(source, evaluator))):
-                for sink in sinks:
-                    if sink.takes_looks or event["event"] != "look":
-                        sink.send(event)
+                fan_out.send(event)
+                if fan_out.is_gone and not (settings.save or gate):
+                    break
         except KeyboardInterrupt:
             if not source.is_live:  # It was cut short. A live watch has no other end.
                 raise
+    if fan_out.has_failed:
+        raise Exit(1)
 
 
 @dataclass
@@ -89,15 +92,3 @@ class _JsonLines(Sink):
 
     def send(self, event: Event) -> None:
         print_json(event)
-
-
-@contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

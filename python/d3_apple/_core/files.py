@@ -4,8 +4,6 @@ import io
 import json
 import os
 import re
-import secrets
-import shutil
 import stat
 import sys
 import tempfile
@@ -14,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .errors import D3Error, RequestError
+from .scratch import clear_abandoned, scratch_folder
 
 STANDARD_INPUT = "-"
 _STRAY_BYTE = re.compile("[\ud800-\udfff]")
@@ -76,23 +75,19 @@ def cache_folder() -> Path:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a free path beside `target`; the file or folder made there then takes its place."""
+    """Yield a free path on `target`'s disk; the file or folder made there then takes its place."""
     target = target.resolve()
-    draft = target.with_name(f".{target.stem}-{secrets.token_hex(4)}.partial{target.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        if draft.is_dir() and target.is_dir():
-            _swap_folders(draft, target)
-        else:
-            draft.replace(target)
+        clear_abandoned(target.parent)
+        with scratch_folder(target.parent, target.stem) as scratch:
+            yield (draft := scratch / target.name)
+            if draft.is_dir() and target.is_dir():
+                _swap_folders(draft, target)
+            else:
+                draft.replace(target)
     except OSError as error:
         raise D3Error(f"cannot write {target}: {error.strerror or error}") from error
-    finally:
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-        elif draft.exists():
-            draft.unlink()
 
 
 def _swap_folders(draft: Path, target: Path) -> None:
@@ -104,7 +99,6 @@ def _swap_folders(draft: Path, target: Path) -> None:
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
-        shutil.rmtree(old, ignore_errors=True)
 
 
 def reset_modes(folder: Path) -> None:
@@ -127,6 +121,7 @@ def writable_folder(folder: str | os.PathLike[str]) -> Path:
     path = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 (Path's raises for "~name")
     try:
         path.mkdir(parents=True, exist_ok=True)
+        clear_abandoned(path)
         tempfile.TemporaryFile(dir=path).close()
     except OSError as error:
         raise RequestError(f"cannot write in {path}: {error.strerror}; choose another") from None

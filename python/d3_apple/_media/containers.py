@@ -3,7 +3,6 @@
 import io
 import re
 import struct
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .._core.errors import MediaError
+from .._core.scratch import temporary_folder
 from .._core.types import Pixels
 from .sources import Source, open_source
 
@@ -63,7 +63,7 @@ def plain_path(source: Source) -> Iterator[Path]:
         )
     with ExitStack() as cleanup:
         try:
-            path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="d3-")), "video")
+            path = cleanup.enter_context(temporary_folder()) / "video"
             if isinstance(source, bytes):
                 path.write_bytes(source)
             else:

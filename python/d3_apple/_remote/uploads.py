@@ -5,7 +5,6 @@ Files go as they are. Arrays, PIL images and frames go without loss, at the size
 
 import base64
 import io
-import tempfile
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -17,6 +16,7 @@ from PIL import Image
 
 from .._core.errors import D3Warning, MediaError, RequestError, naming
 from .._core.limits import Limits, over_limit
+from .._core.scratch import temporary_folder
 from .._core.types import Pixels
 from .._media import MediaOptions, Video
 from .._media.frames import OwnFrames
@@ -120,7 +120,7 @@ def _as_file(visual: Visual, name: str) -> bytes:
         rate = float(np.clip(steps[-1] / max(times[-1], 1e-3), 0.1, 1000))
         message = "this server takes no timestamps; the frames go evenly spaced, and are resampled"
         warnings.warn(f"{name}: {message}", D3Warning, stacklevel=2)
-    with tempfile.TemporaryDirectory(prefix="d3-") as folder:
+    with temporary_folder() as folder:
         path = Path(folder, "frames.mkv")
         size = frames[0].shape[1], frames[0].shape[0]
         writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), rate, size)

@@ -4,7 +4,7 @@ import errno
 import ipaddress
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 
 import uvicorn
@@ -52,8 +52,20 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class Server(uvicorn.Server):
+    """It leaves signals to its caller."""
+
+    def stop(self) -> None:
+        """Finish the requests that have arrived or, when told again, drop them."""
+        self.force_exit, self.should_exit = self.should_exit, True
+
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        yield
+
+
 @contextmanager
-def warm_server(model: LocalModel, settings: Settings) -> Iterator[uvicorn.Server]:
+def warm_server(model: LocalModel, settings: Settings) -> Iterator[Server]:
     """A server that is ready to `run` on a socket."""
     service = Service(model, settings)
     service.warm()
@@ -72,4 +84,4 @@ def warm_server(model: LocalModel, settings: Settings) -> Iterator[uvicorn.Serve
             proxy_headers=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
-        yield uvicorn.Server(config)
+        yield Server(config)

@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
+from d3_apple import BackendError
 from d3_apple._checkpoints.catalog import SAMPLE_FOLDER
+from d3_apple._host.local import LocalModel
 from support.editing import editing_tensors
 
 
@@ -23,6 +25,20 @@ def test_a_model_agrees_with_itself_on_every_kind_of_request(compare, tiny):
     counts = {kind: found["questions"] for kind, found in result["kinds"].items()}
     assert counts == {"text": 19, "pictures": 12, "video": 9}
     assert result["prompts"] == {"compared": 40, "unlike": [], "misworded": None}
+
+
+def test_a_failed_request_costs_only_itself_but_is_no_agreement(
+    compare, tiny, requests, monkeypatch
+):
+    def fail_on_images(model, prepared, run=LocalModel.run):
+        if prepared.visuals:
+            raise BackendError("out of memory")
+        return run(model, prepared)
+
+    monkeypatch.setattr(LocalModel, "run", fail_on_images)
+    result = compare(exact(tiny()), exact(tiny()), *requests)
+    assert result["faults"] == ["both targets failed on some of the requests"]
+    assert (list(result["kinds"]), len(result["refused"])) == (["text"], 1)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

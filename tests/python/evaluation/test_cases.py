@@ -147,20 +147,28 @@ def test_latency_leaves_out_reversed_and_refused_requests(scripted, evaluate, mo
 
 
 @pytest.mark.parametrize(
-    ("error", "status", "reason"),
-    [(KeyboardInterrupt(), 130, "interrupted"), (BackendError("it is gone"), 1, "it is gone")],
+    ("error", "status", "reason", "outlived"),
+    [(KeyboardInterrupt(), 130, "interrupted", 0), (BackendError("gone"), 1, "gone", 2)],
 )
 @pytest.mark.parametrize("before", [0, 2])
 def test_a_run_that_stops_reports_what_was_done(
-    scripted, evaluate, d3, tmp_path, error, status, reason, before
+    scripted, evaluate, d3, tmp_path, error, status, reason, outlived, before
 ):
     scripted.failures["stop"] = error
-    rows = [*itertools.repeat(case(), before), case("stop"), case(), "{broken"]
-    done = evaluate(rows, "--report", tmp_path / "report.html")
-    assert (done.status, done.json["stopped"], done.json["rows_done"]) == (status, reason, before)
-    assert counts(done.json) == [2 * before, 2 * before, 0, 0, 0]
-    assert f"This covers {before} of the rows" in (tmp_path / "report.html").read_text()
-    assert f"{before} of {before + 3} rows" in d3("eval", tmp_path / "cases.jsonl").out
+    rows = [*itertools.repeat(case(), before), *[case("stop")] * 3, case(), "{broken"]
+    done, covered = evaluate(rows, "--report", tmp_path / "report.html"), before + outlived
+    assert (done.status, done.json["stopped"], done.json["rows_done"]) == (status, reason, covered)
+    assert counts(done.json)[1] == 2 * before
+    assert f"This covers {covered} of the rows" in (tmp_path / "report.html").read_text()
+    assert f"{covered} of {before + 5} rows" in d3("eval", tmp_path / "cases.jsonl").out
+
+
+def test_a_row_that_the_model_fails_on_costs_only_itself(scripted, evaluate):
+    scripted.failures["fail"] = BackendError("out of memory")
+    done = evaluate([case("fail"), case("fail"), case(), case("fail"), case()])
+    assert (done.status, done.json["stopped"], done.json["rows_done"]) == (1, None, 5)
+    assert [problem["row"] for problem in done.json["problems"]] == [1, 2, 4]
+    assert done.err.count("out of memory") == 3
 
 
 def test_the_view_has_the_figures_and_nothing_that_a_terminal_would_obey(scripted, d3, lines):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from d3_apple import RequestError
+from d3_apple import BackendError, RequestError
 from d3_apple._cli.options import ModelFlags
 from d3_apple._tools.evaluation.clips import read_clip
 from d3_apple._tools.tables.rows import Row
@@ -146,6 +146,17 @@ def test_spans_that_were_never_watched_are_misses(red, evaluate, rules, monkeypa
     assert (done.status, figures["misses"], figures["false_alarms_per_hour"]) == (1, 4, None)
     assert [problem["kind"] for problem in done.json["problems"]] == ["refused", "unreadable"]
     assert "too many pixels" in (tmp_path / "r.html").read_text()
+
+
+def test_a_clip_that_the_model_fails_on_costs_only_itself(red, evaluate, rules):
+    def fail_once(*request, **media):
+        del red.system_one
+        raise BackendError("out of memory")
+
+    red.system_one = fail_once
+    done = evaluate([CLIP, CLIP], *rules)
+    assert (done.status, done.json["rows_done"], done.json["stopped"]) == (1, 2, None)
+    assert [problem["row"] for problem in done.json["problems"]] == [1]
 
 
 def test_ctrl_c_keeps_the_looks_so_far(red, evaluate, rules, monkeypatch):

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..._core.errors import RequestError
 from ..._core.types import Floats
+from ..tables.failures import RowFailures
 from .cases import KINDS, Case
 from .differences import (
     DIVERGED_IN_16_BITS,
@@ -35,6 +37,7 @@ class Run:
     outcomes: list[Outcome]
     misworded: list[str] | None
     gives_layers: bool
+    failures: int  # requests that the model failed on, which count among the refused
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Comparison:
     tolerance: float
     misworded: list[str] | None  # None unless a checkpoint's code could be consulted
     divergences: dict[str, Divergence] = field(default_factory=dict)
+    failures: int = 0
 
     @property
     def spreads(self) -> dict[str, Spread]:
@@ -70,6 +74,8 @@ class Comparison:
             )
         if count := sum(refusal.one_sided for refusal in self.differences.refused):
             found.append(f"one target refused {count:,} of the questions that the other answered")
+        elif self.failures:
+            found.append("both targets failed on some of the requests")
         # Our targets may differ on purpose, in tokenizer or pixels; the checkpoint's code rules.
         has_upstream = UPSTREAM in (self.reference.backend, self.candidate.backend)
         if self.misworded or (has_upstream and self.differences.unlike_prompts):
@@ -131,6 +137,7 @@ def compare_targets(
     checked = [run.misworded for run in (first, second) if run.misworded is not None]
     misworded = list(dict.fromkeys(place for run in checked for place in run)) if checked else None
     comparison = Comparison(first.source, second.source, differences, tolerance, misworded)
+    comparison.failures = first.failures + second.failures
     if suspects:
         limit = DIVERGED_IN_FLOAT32 if exact else DIVERGED_IN_16_BITS
         with reference.open() as answerer:
@@ -140,11 +147,16 @@ def compare_targets(
 
 
 def _run(answerer: Answerer, cases: Sequence[Case], advance: Callable[[], None]) -> Run:
-    outcomes = []
+    outcomes, failures = [], RowFailures()
     for case in cases:
-        outcomes.append(answerer.answer(case))
+        try:
+            with failures.row():
+                outcomes.append(answerer.answer(case))
+        except RequestError as error:
+            outcomes.append(Outcome.refused(case, error))
         advance()
-    return Run(answerer.source, outcomes, answerer.misworded(cases), answerer.gives_layers)
+    misworded = answerer.misworded(cases)
+    return Run(answerer.source, outcomes, misworded, answerer.gives_layers, failures.count)
 
 
 def _follow(

@@ -34,10 +34,7 @@ class Local(Answerer):
         self.gives_layers = model.engine.layer_count > 0
 
     def answer(self, case: Case) -> Outcome:
-        try:
-            prepared = self._model.prepare(**case.arguments())
-        except RequestError as error:
-            return Outcome.refused(case, error)
+        prepared = self._model.prepare(**case.arguments())
         prompts = {key: Prompt.of(prepared.token_ids(key)) for key in prepared.asked}
         return Outcome.of(self._model.run(prepared), prompts)
 
@@ -56,10 +53,7 @@ class Served(Answerer):
         self._model, self.source = model, Source(model.name, short_name(url))
 
     def answer(self, case: Case) -> Outcome:
-        try:
-            return Outcome.of(self._model.system_one(**case.arguments()))
-        except RequestError as error:
-            return Outcome.refused(case, error)
+        return Outcome.of(self._model.system_one(**case.arguments()))
 
 
 def _precision(model: LocalModel, folder: Path) -> str:

@@ -1,6 +1,5 @@
 """What the report says about the machine, then every check in order."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from ..._backends.mlx.cpu import blas
 from ..._checkpoints import hub
 from ..._checkpoints.catalog import RELEASES
+from ..._core.scratch import temporary_folder
 from ..machine import describe_machine, installed_versions
 from .checks import Check, Result, basic_checks
 from .own_model import model_checks
@@ -41,8 +41,8 @@ def _cached_models() -> list[str]:
 
 
 def examine(model: Path | None, compute_units: str | None) -> Iterator[Result]:
-    with tempfile.TemporaryDirectory(prefix="d3-doctor-") as scratch:
-        for check in machine_checks(Path(scratch), compute_units):
+    with temporary_folder() as scratch:
+        for check in machine_checks(scratch, compute_units):
             yield check.run()
     if model:
         for check in model_checks(model, compute_units):

@@ -18,6 +18,7 @@ from ..._watch.schedule import Schedule, Transition
 from ..._watch.settings import Settings
 from ..._watch.sources.recordings import File
 from ..._watch.trigger import is_number
+from ..tables.failures import RowFailures
 from ..tables.rows import Row
 from .cases import Origin, Problem
 
@@ -61,7 +62,7 @@ class Recording:
         return (self.refusal,) if self.refusal else self.clip.problems
 
     def record(
-        self, model: Model, rules: Mapping[str, Rule], settings: Settings
+        self, model: Model, rules: Mapping[str, Rule], settings: Settings, failures: RowFailures
     ) -> Iterator[float]:
         """Ask about each of `d3 watch`'s windows, and yield the seconds seen after each."""
         if file := self.clip.file:
@@ -69,7 +70,7 @@ class Recording:
             needed = {name: rules[name] for one in scored for name in lineage(rules, one)}
             evaluator = RuleEvaluator(model, needed, settings)
             try:
-                with closing(file.windows(evaluator.sampler)) as windows:
+                with failures.row(), closing(file.windows(evaluator.sampler)) as windows:
                     for window in windows:
                         answers = evaluator.ask(window, needed)
                         for name, probability in evaluator.probabilities(answers).items():

@@ -9,6 +9,7 @@ from typing import Any
 from ..._core.errors import RequestError
 from ..._core.questions import Question
 from ..._model import Model
+from ..tables.failures import RowFailures
 from .cases import Case, Label, Problem, first_likeliest, option_names, option_probabilities
 
 
@@ -50,12 +51,13 @@ class Outcome:
     seconds: float | None = None
 
 
-def decide(model: Model, case: Case, *, flip: bool) -> Outcome:
+def decide(model: Model, case: Case, failures: RowFailures, *, flip: bool) -> Outcome:
     if not case.labelled:
         return Outcome(case, (), case.problems)
     started = time.perf_counter()
     try:
-        answers: Mapping[str, Any] = case.request.ask(model)["answers"]
+        with failures.row():
+            answers: Mapping[str, Any] = case.request.ask(model)["answers"]
     except RequestError as error:
         refusal = Problem(case.origin, "refused", str(error), tuple(case.labelled))
         return Outcome(case, (), (*case.problems, refusal))
@@ -70,18 +72,20 @@ def decide(model: Model, case: Case, *, flip: bool) -> Outcome:
             probabilities = option_probabilities(question, answer)
             decisions.append(Decision(case, key, question, label, probabilities))
     if flip:
-        flips = _flips(model, case, decisions)
+        flips = _flips(model, case, decisions, failures)
         decisions = [replace(decision, flipped=flips.get(decision.key)) for decision in decisions]
     return Outcome(case, tuple(decisions), tuple(problems), seconds if decisions else None)
 
 
-def _flips(model: Model, case: Case, decisions: list[Decision]) -> dict[str, bool]:
+def _flips(
+    model: Model, case: Case, decisions: list[Decision], failures: RowFailures
+) -> dict[str, bool]:
     """Whether each choice changes in reverse. A request of its own keeps this out of latency."""
     choices = [d for d in decisions if d.question.type == "choice" and len(d.probabilities) > 1]
     answers: Mapping[str, Any] = {}
     if choices:
         backwards = {choice.key: choice.question.reversed().given for choice in choices}
-        with suppress(RequestError):
+        with suppress(RequestError), failures.row():
             answers = replace(case.request, questions=backwards).ask(model)["answers"]
     return {
         choice.key: answers[choice.key]["choice"] != choice.answer

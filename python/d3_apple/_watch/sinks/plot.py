@@ -43,6 +43,7 @@ _STYLE: "dict[RcKeyType, object]" = {
 
 
 class Plot(Sink):
+    name = "the plot"
     takes_looks = True
 
     def __init__(self, path: Path, title: str, rules: Mapping[str, Rule]) -> None:

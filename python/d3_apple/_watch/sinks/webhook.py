@@ -1,8 +1,8 @@
-"""Posting events to a URL, in order, from a thread of its own."""
+"""Sinks that deliver over HTTP, with retries, and the plainest of them: each event's JSON."""
 
-import threading
-from collections import deque
-from collections.abc import Callable, Sequence
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Self
 
 import httpx
@@ -11,25 +11,20 @@ from ..._core.errors import RequestError
 from ..._core.urls import local_network_hint, site_of
 from ..._core.web import DiscreetClient
 from ..events import Event
-from . import Sink
+from . import DeliveryError, Sink
 
 _RETRY_PAUSES = (0.5, 1, 2, 4, 8, 16, 30)
 _WORTH_RETRYING = (408, 425, 429)
-_MOST_WAITING = 1000
 _REQUEST_SECONDS = 5.0
-_PARTING_SECONDS = 3.0
 
 
-class Webhook(Sink):
-    """`report` is told of each failure, in words that hold no part of the URL but its host."""
+class HTTPSink(Sink):
+    """A subclass gives its `kind` and its `request`. Messages hold only the URL's site."""
+
+    kind: str
 
     def __init__(
-        self,
-        url: str,
-        report: Callable[[str], None],
-        pauses: Sequence[float] = _RETRY_PAUSES,
-        *,
-        looks: bool = False,
+        self, url: str, pauses: Sequence[float] = _RETRY_PAUSES, *, looks: bool = False
     ) -> None:
         try:
             address = httpx.URL(url)
@@ -38,69 +33,43 @@ class Webhook(Sink):
         except (httpx.InvalidURL, UnicodeError):
             usable = False
         if not usable:
-            raise RequestError("the webhook must be a valid http:// or https:// URL")
-        self._url, self._report, self._pauses = url, report, pauses
-        self._name, self._hint = f"webhook {site_of(url)}", local_network_hint(url)
-        self.takes_looks = looks
-        self._changed = threading.Condition()
-        self._waiting: deque[Event] = deque()  # The first is the one being sent.
-        self._closed = threading.Event()
+            raise RequestError(f"the {self.kind} must be a valid http:// or https:// URL")
+        self._url, self._pauses = url, pauses
+        self.name, self.takes_looks = f"{self.kind} {site_of(url)}", looks
+        self.retry_seconds = sum(pauses) + _REQUEST_SECONDS
+
+    @abstractmethod
+    def request(self, client: httpx.Client, event: Event) -> httpx.Request:
+        """The request that delivers `event`. It is built anew for each try."""
 
     def __enter__(self) -> Self:
-        client = DiscreetClient(_REQUEST_SECONDS)
-        threading.Thread(target=self._run, args=[client], name="d3-webhook", daemon=True).start()
+        self._client = DiscreetClient(_REQUEST_SECONDS)
         return self
 
     def __exit__(self, *error: object) -> None:
-        """Wait for what is left, for as long as the receiver keeps taking it."""
-        with self._changed:
-            try:
-                while self._waiting and self._changed.wait(_PARTING_SECONDS):
-                    pass
-            finally:
-                self._closed.set()
-                self._changed.notify_all()
-                if self._waiting:
-                    self._report(f"{self._name}: events not delivered: {len(self._waiting)}")
+        self._client.close()
 
     def send(self, event: Event) -> None:
-        """Queue the event and return at once. Looks may take only half of the room."""
-        with self._changed:
-            room = _MOST_WAITING // 2 if event["event"] == "look" else _MOST_WAITING
-            if len(self._waiting) < room:
-                self._waiting.append(event)
-                self._changed.notify_all()
-                return
-        self._report(f"{self._name} is too far behind; dropped one {event['event']} event")
-
-    def _run(self, client: httpx.Client) -> None:
-        with client:
-            while True:
-                with self._changed:
-                    self._changed.wait_for(lambda: self._waiting or self._closed.is_set())
-                    if self._closed.is_set():
-                        return
-                    event = self._waiting[0]
-                self._deliver(client, event)
-                with self._changed:
-                    self._waiting.popleft()
-                    self._changed.notify_all()
-
-    def _deliver(self, client: httpx.Client, event: Event) -> None:
         # Another look follows in a moment, so one that fails must not hold up a start.
         pauses = iter(() if event["event"] == "look" else self._pauses)
         while True:
             try:
-                with client.stream("POST", self._url, json=event) as response:
-                    status = response.status_code
-                if httpx.codes.is_success(status):
+                response = self._client.send(self.request(self._client, event), stream=True)
+                response.close()
+                if response.is_success:
                     return
+                status = response.status_code
                 failure, passing = f"answered {status}", status >= 500 or status in _WORTH_RETRYING
             except httpx.HTTPError as error:  # Its message can quote the URL.
-                failure, passing = f"failed ({type(error).__name__}){self._hint}", True
+                failure = f"failed ({type(error).__name__}){local_network_hint(self._url)}"
+                passing = True
             if not passing or (pause := next(pauses, None)) is None:
-                if not self._closed.is_set():
-                    self._report(f"{self._name} {failure}; dropped one {event['event']} event")
-                return
-            if self._closed.wait(pause):
-                return
+                raise DeliveryError(f"{failure}; dropped one {event['event']} event")
+            time.sleep(pause)
+
+
+class Webhook(HTTPSink):
+    kind = "webhook"
+
+    def request(self, client: httpx.Client, event: Event) -> httpx.Request:
+        return client.build_request("POST", self._url, json=event)
