@@ -8,7 +8,7 @@ import pytest
 import d3_apple
 from d3_apple._core import urls
 from d3_apple._remote import connection
-from d3_apple._watch.sources.devices import Stream
+from d3_apple._watch.sources.streams import Stream
 
 PERMISSION = "Privacy & Security > Local Network"
 

@@ -45,6 +45,9 @@ def watch(
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="The silence after which a source is offline.")
     ] = 4,
+    trust_certificate: Annotated[
+        str | None, Option(metavar="SHA256", help="The fingerprint of the camera's certificate.")
+    ] = None,
     looks: Annotated[bool, Option("--looks", help="Ask at every look, and report each.")] = False,
     webhook: Annotated[str | None, Option(metavar="URL", help="POST each event as JSON.")] = None,
     save: Annotated[
@@ -88,7 +91,7 @@ def watch(
     )
     flags = replace(flags, max_pixels=None)  # The watch resizes the frames, even for a server.
     outputs = Outputs(json, looks, webhook, plot, show_gate)
-    run_watch(flags, source[0], named, settings, timeout, outputs)
+    run_watch(flags, source[0], named, settings, timeout, outputs, trust_certificate)
 
 
 def _rules(file: str | None, questions: list[str]) -> "dict[str, Rule]":

@@ -44,6 +44,7 @@ def run_watch(
     settings: Settings,
     timeout: float,
     outputs: Outputs,
+    trust_certificate: str | None = None,
 ) -> None:
     for name in _LOG_SWITCHES:
         os.environ.pop(name, None)
@@ -54,7 +55,7 @@ def run_watch(
         from .._watch.sinks.webhook import Webhook
 
         sinks.append(Webhook(outputs.webhook, looks=outputs.looks))
-    source = find_source(address, timeout)
+    source = find_source(address, timeout, trust_certificate)
     if outputs.plot:
         if source.is_live:
             raise RequestError("--plot draws a file; for a live source, use --json --looks")

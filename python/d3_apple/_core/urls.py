@@ -4,14 +4,71 @@ import ipaddress
 import os
 import re
 import sys
+from dataclasses import dataclass
 from typing import TypeGuard
+from urllib.parse import unquote_to_bytes, urlsplit
 
-from .errors import D3Error
+from .errors import D3Error, MediaError
 
 KEY_VARIABLE = "DECISION_API_KEY"
 URL = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE | re.DOTALL)
 _LAN_DOMAINS = (".local", ".lan", ".home", ".home.arpa", ".internal")
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]+)?(?=[/?#]|$)", re.IGNORECASE)
+_CERTIFICATE = "certificate="
+_ENCODE = "in a password, percent-encode / as %2F, ? as %3F, # as %23 and @ as %40"
+
+
+@dataclass(frozen=True, repr=False)
+class Address:
+    """A URL as people type it, with its login and the certificate that it trusts taken out."""
+
+    url: str  # whose path and query may still hold a secret
+    login: tuple[bytes, bytes] | None
+    fingerprint: str | None
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+
+def read_address(typed: str, fingerprint: str | None = None) -> Address:
+    """`fingerprint` stands for a "#certificate=" at the URL's end. No message quotes the URL."""
+    parts = URL.fullmatch(typed.strip())
+    if parts is None or (split := _split_login(parts[2])) is None:
+        raise MediaError(f"the URL is not valid{f'; {_ENCODE}' * ('@' in typed)}")
+    login, rest = split
+    rest, _, fragment = rest.partition("#")
+    url = f"{parts[1].lower()}://{rest}"
+    try:
+        is_valid = urlsplit(url).port != 0 and url.isprintable()
+        (urlsplit(url).hostname or "").encode("idna")
+        user, _, password = map(unquote_to_bytes, login.partition(":"))
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise MediaError(f"the URL is not valid{f'; {_ENCODE}' * ('@' in rest)}")
+    if fingerprint is None and fragment.startswith(_CERTIFICATE):
+        fingerprint = fragment.removeprefix(_CERTIFICATE)
+    if fingerprint is not None:
+        fingerprint = str(fingerprint).strip().replace(":", "").lower()
+        if not re.fullmatch(r"[0-9a-f]{64}", fingerprint):
+            raise MediaError("name a certificate by its SHA-256 fingerprint, of 64 hex digits")
+    return Address(url, (user, password) if login else None, fingerprint)
+
+
+def _split_login(text: str) -> tuple[str, str] | None:
+    """What follows "://", parted before its host. A password may hold any character.
+
+    The standard reading comes first, since a path may hold "@" too. If that finds no host, there
+    must be just one other place for it: a guess could send the password to a stranger.
+    """
+    starts = [0, *(at.end() for at in re.finditer("@", text))]
+    hosts = [at for at in starts if _HOST.match(text, at) and not re.search("#.*@", text[at:])]
+    if hosts and not re.search("[/?#]", text[: hosts[0]]):
+        return text[: hosts[0]].removesuffix("@"), text[hosts[0] :]
+    if len(hosts) == 1 and re.match("[^/?#]*:", text):
+        return text[: hosts[0] - 1], text[hosts[0] :]
+    return None
 
 
 def find_key(given: str | None) -> str | None:
@@ -36,20 +93,26 @@ def site_of(url: str) -> str:
     parts = URL.fullmatch(url.strip())
     if parts is None:
         return "the URL"
-    credentials, _, address = parts[2].rpartition("@")
-    # With one of these before the "@", either side of it could be the secret.
-    host = None if re.search(r"[/?#]", credentials) else _HOST.match(address)
+    _, rest = _split_login(parts[2]) or ("", "")
+    # With an "@" still to come, what looks like the host could be part of a password.
+    host = None if "@" in rest else _HOST.match(rest)
     return f"{parts[1].lower()}://{host[0] if host else '...'}"
 
 
-def local_network_hint(url: str) -> str:
-    """The end of a message about a failed connection, if macOS may have been what blocked it."""
-    host = re.sub(r":[0-9]+$", "", site_of(url).partition("://")[2]).strip("[]").lower()
+def is_local(host: str) -> bool:
+    """Whether it is this machine or on a private network, as far as its name tells."""
     try:
-        address = ipaddress.ip_address(host)
-        on_lan = address.is_private and not address.is_loopback
+        return not ipaddress.ip_address(host).is_global
     except ValueError:
-        on_lan = host != "localhost" and ("." not in host or host.endswith(_LAN_DOMAINS))
-    if sys.platform != "darwin" or not on_lan:
+        return "." not in host or host.lower().endswith((".localhost", *_LAN_DOMAINS))
+
+
+def connection_hint(url: str) -> str:
+    """The end of a message about a failed connection, if the URL suggests a cause."""
+    host = re.sub(r":[0-9]+$", "", site_of(url).partition("://")[2]).strip("[]").lower()
+    if host == "...":
+        return f"; {_ENCODE}"
+    is_loopback = re.fullmatch(r"127\.[0-9.]+|::1|(.*\.)?localhost", host)
+    if sys.platform != "darwin" or is_loopback or not is_local(host):
         return ""
     return "; if it is on, allow this app in System Settings > Privacy & Security > Local Network"

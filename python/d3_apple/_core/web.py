@@ -1,28 +1,63 @@
-"""An HTTP client for URLs that hold secrets."""
+"""The one HTTP client: it logs in, checks certificates, chooses a proxy and keeps secrets."""
 
 import logging
 import threading
+from contextlib import closing
 from typing import Any
 
 import httpx
 
+from .certificates import Trust
 from .errors import D3Error
+from .login import Login
+from .urls import Address, is_local
+
+_HEADERS = {"Accept-Encoding": "identity", "User-Agent": "d3-apple"}
 
 
-class DiscreetClient(httpx.Client):
-    """httpx logs each URL whole, password and all. This keeps its own requests out of that log."""
+class WebClient(httpx.Client):
+    """For `address` and wherever it redirects to. The caller follows redirects, if it wants to."""
 
-    def __init__(self, timeout: float, **options: Any) -> None:
-        options.setdefault("headers", {"Accept-Encoding": "identity", "User-Agent": "d3-apple"})
-        try:
-            super().__init__(timeout=timeout, **options)
-        except (ImportError, ValueError, httpx.InvalidURL):  # Its message can quote the proxy.
-            raise D3Error(
-                "the proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY cannot be used; correct or "
-                "unset it, or for SOCKS, pip install 'httpx[socks]'"
-            ) from None
+    def __init__(
+        self,
+        address: Address,
+        timeout: float,
+        *,
+        headers: dict[str, str] = _HEADERS,
+        login: Login | None = None,
+    ) -> None:
+        self._login, self._trust = login, Trust(address)
+        direct = httpx.HTTPTransport(verify=self._trust)
+        super().__init__(timeout=timeout, headers=headers, transport=direct)
+        self._outward = None if is_local(address.host) else self._through_proxy()
 
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        if self._login is None or not self._login.covers(request.url):
+            return self._send_quietly(request, **options)
+        # Not given to httpx as `auth`, which would read each refusal's body, however long.
+        with closing(self._login.flow(request)) as flow:
+            request = next(flow)
+            while True:
+                response = self._send_quietly(request, **options)
+                try:
+                    request = flow.send(response)
+                except StopIteration:
+                    return response
+                except D3Error:
+                    response.close()
+                    raise
+                response.close()
+
+    def close(self) -> None:
+        super().close()
+        if self._outward:
+            self._outward.close()
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _send_quietly(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        """httpx logs each URL whole. This keeps our own requests out of that log."""
         log, sender = logging.getLogger("httpx"), threading.get_ident()
 
         def from_other_threads(_: logging.LogRecord) -> bool:
@@ -30,6 +65,23 @@ class DiscreetClient(httpx.Client):
 
         log.addFilter(from_other_threads)
         try:
-            return super().send(request, **options)
+            if is_local(request.url.host):  # A proxy cannot reach it, and need not see its login.
+                return super().send(request, **options)
+            self._outward = self._outward or self._through_proxy()
+            return self._outward.send(request, **options)
         finally:
             log.removeFilter(from_other_threads)
+
+    def _through_proxy(self) -> httpx.Client:
+        """A client that heeds the environment's proxy, if there is one."""
+        try:
+            return httpx.Client(verify=self._trust, cookies=self.cookies.jar)
+        except (ImportError, ValueError, httpx.InvalidURL):  # Its message can quote the proxy.
+            raise D3Error(
+                "the proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY cannot be used; correct or "
+                "unset it, or for SOCKS, pip install 'httpx[socks]'"
+            ) from None
+
+
+def answered(status: int) -> str:
+    return f"the server answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()

@@ -1,22 +1,21 @@
 """Calling a server: its address, the key, one deadline for each call, and a few retries."""
 
-import ipaddress
 import json
 import math
 import random
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
 from .._core import __version__
-from .._core.errors import BackendError
-from .._core.urls import local_network_hint
-from .._core.web import DiscreetClient
+from .._core.errors import BackendError, MediaError
+from .._core.urls import Address, connection_hint, read_address
+from .._core.web import WebClient
 
 DEFAULT_TIMEOUT = 120.0
 RETRIES = 3
@@ -40,14 +39,12 @@ class Connection:
         timeout = DEFAULT_TIMEOUT if timeout is None else timeout
         if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
             raise BackendError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        self.url, self._key, self._timeout = _base_url(url), key, timeout
+        address = _root(url)
+        self.url, self._key, self._timeout = address.url, key, timeout
         headers = {"user-agent": f"d3-apple/{__version__}", "accept": "application/json"}
         if key:
             headers["authorization"] = f"Bearer {key}"
-        # A proxy from the environment cannot reach this machine's own server.
-        is_local = _is_loopback(httpx.URL(self.url).host)
-        transport = httpx.HTTPTransport() if is_local else None
-        self._client = DiscreetClient(timeout, headers=headers, transport=transport)
+        self._client = WebClient(address, timeout, headers=headers)
 
     def deadline(self) -> float:
         """When a call that starts now must end, with all its requests and waits."""
@@ -65,6 +62,8 @@ class Connection:
                 raise BackendError(
                     f"{self.url} did not answer within {self._timeout:g} s; raise the timeout"
                 ) from None
+            except MediaError as error:  # Its certificate.
+                raise BackendError(f"cannot use {self.url}: {error}") from None
             except httpx.HTTPError as error:
                 raise BackendError(f"cannot use {self.url}: {type(error).__name__}") from None
             if isinstance(outcome, Reply) and outcome.status not in _PASSING:
@@ -76,7 +75,7 @@ class Connection:
                 break
             time.sleep(wait)
         if isinstance(outcome, str):
-            hint = local_network_hint(self.url) or "; is the server running?"
+            hint = connection_hint(self.url) or "; is the server running?"
             raise BackendError(f"cannot reach {self.url}: {outcome}{hint}")
         return outcome
 
@@ -112,25 +111,16 @@ class Connection:
         return Reply(response.status_code, parsed, _seconds(response.headers.get("retry-after")))
 
 
-def _base_url(text: str) -> str:
-    """The server's root. No message quotes a URL that is refused, since it may hold a secret."""
+def _root(text: str) -> Address:
+    """No message quotes a URL that is refused, since it may hold a secret."""
     try:
-        url = httpx.URL(text)
-        is_valid = bool(url.host) and 0 < (url.port or 80) < 2**16
-    except (httpx.InvalidURL, ValueError):
-        is_valid = False
-    if not is_valid:
-        raise BackendError("the server's URL is not valid; write it as http://HOST:PORT")
-    if url.userinfo or url.query or url.fragment:
+        address = read_address(text)
+        url = httpx.URL(address.url)
+    except (MediaError, httpx.InvalidURL):
+        raise BackendError("the server's URL is not valid; write it as http://HOST:PORT") from None
+    if "@" in text or url.query or ("#" in text and not address.fingerprint):
         raise BackendError("give the server's URL without a password or query; a key is api_key")
-    return re.sub(r"(/v1(/systemone|/models)?)?/*$", "", str(url), count=1)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return replace(address, url=re.sub(r"(/v1(/systemone|/models)?)?/*$", "", str(url), count=1))
 
 
 def _time_left(deadline: float) -> float:

@@ -26,6 +26,7 @@ def watch(
     rules: Rules,
     *,
     timeout: float = TIMEOUT,
+    trust_certificate: str | None = None,
     **options: Unpack[Options],
 ) -> Generator[Event, None, None]:
     """Watch a camera, a stream or a file, and yield events. Closing it lets go of the source.
@@ -35,6 +36,7 @@ def watch(
         source: A camera's number, a URL or a video file.
         rules: A rule file, or names with a `Rule` or just a yes-or-no question for each.
         timeout: Seconds without an image after which a live source is offline.
+        trust_certificate: The SHA-256 fingerprint of the camera's own certificate.
         window: Seconds that each look covers, 2 by default.
         step: Seconds between looks, 1 by default.
         rate: Frames a second that the model sees, 2 by default.
@@ -49,7 +51,7 @@ def watch(
 
     check_seconds("timeout", timeout)
     settings, checked = Settings(**options), as_rules(rules)
-    found = find_source(source, timeout)
+    found = find_source(source, timeout, trust_certificate)
     return _wanted(follow(found, RuleEvaluator(model, checked, settings)), settings.looks)
 
 

@@ -104,7 +104,7 @@ def test_base64_as_encoders_write_it():
         ("nul\0.png", "name is not valid"),
         (str(MEDIA), "a folder"),
         ("ftp://me:hunter2/x@127.0.0.1/a.png", r"\(ftp://127.0.0.1/a.png\): only http"),
-        ("http://me:hunter2/x@127.0.0.1/a.png", "URL is not valid"),
+        ("http://me:hunter2/x@a.invalid/b@c.invalid", "URL is not valid; .* percent-encode"),
     ],
     ids=lambda value: value[:20],
 )

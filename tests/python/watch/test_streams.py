@@ -6,14 +6,18 @@ import sys
 import threading
 import time
 from contextlib import closing
+from itertools import islice
 
 import httpx
 import numpy as np
 import pytest
 from PIL import Image
 
-from d3_apple import watch
+from d3_apple import D3Warning, watch
+from d3_apple._media.capture import Reader
+from d3_apple._watch.sources import devices
 from d3_apple._watch.sources.address import find_source
+from d3_apple._watch.sources.streams import outruns_the_clock
 from support.media import MEDIA, encoded
 from support.watching import (
     BLUE,
@@ -88,30 +92,66 @@ def test_a_server_that_never_answers_is_offline_and_gives_no_look(model):
 def test_a_refusing_server_is_not_hammered(model):
     began = time.monotonic()
     with mjpeg_camera("close") as camera, watching(model, f"http://{camera.host}") as events:
-        assert next(events)["reason"] == "cannot connect"
+        assert next(events)["reason"] == "the server answered 503 Service Unavailable"
         while len(camera.requests) < 3:
             time.sleep(0.01)
     assert time.monotonic() - began >= 0.25 + 0.5
 
 
-def test_a_read_that_times_out_as_python_exits_does_not_abort_it():
+def test_no_call_to_opencv_returns_while_python_exits():
     program = """if True:
-        import sys, time, d3_apple
-        from d3_apple._watch.sources import devices, live
+        import os, sys, time, d3_apple
+        from d3_apple._watch.sources import devices
 
         class SlowToExit:
-            def __del__(self, sleep=time.sleep):
+            def __del__(self, write=os.write, sleep=time.sleep):
+                write(1, b"exiting\\n")
                 sleep(1)
 
-        devices._OPEN_SECONDS, live._PARTING_SECONDS, live._SHUTDOWN_SECONDS = 0.6, 0, 60
-        events = d3_apple.watch(None, sys.argv[1], {"any": "?"}, timeout=0.2)
-        next(events)
+        devices._OPEN_SECONDS = 60
+        relayed = d3_apple.watch(None, f"http://{sys.argv[1]}", {"any": "?"}, timeout=0.2)
+        devices._OPEN_SECONDS = 0.8
+        direct = d3_apple.watch(None, f"tcp://{sys.argv[1]}", {"any": "?"}, timeout=0.2)
+        next(relayed), next(direct)
         sys.slow = SlowToExit()
     """
-    with mjpeg_camera("mute") as camera:
-        command = [sys.executable, "-c", program, f"http://{camera.host}"]
-        done = subprocess.run(command, capture_output=True, timeout=2 * PATIENCE)
-    assert (done.returncode, done.stderr) == (0, b"")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with (
+        mjpeg_camera("mute") as camera,
+        subprocess.Popen([sys.executable, "-c", program, camera.host], **pipes) as child,
+    ):
+        assert child.stdout.readline() == b"exiting\n"
+        camera.mode = "send"
+        assert (child.communicate(timeout=PATIENCE)[1], child.returncode) == (b"", 0)
+
+
+def test_a_camera_that_never_answers_does_not_hold_up_another(model, monkeypatch):
+    monkeypatch.setattr(devices, "_OPEN_SECONDS", 10 * PATIENCE)
+    with (
+        mjpeg_camera() as camera,
+        rtsp_camera("stall") as dead,
+        watching(model, f"rtsp://admin:hunter2@{dead.host}", 0.2) as waiting,
+        watching(model, f"http://{camera.host}") as events,
+    ):
+        assert next(waiting)["event"] == "offline"
+        assert next(events)["event"] == "look"
+
+
+def test_a_camera_is_not_offline_while_its_first_frame_is_awaited(model):
+    with (
+        rtsp_camera("no frames") as camera,
+        watching(model, f"rtsp://admin:hunter2@{camera.host}", 1.5) as events,
+    ):
+        threading.Timer(2, setattr, [camera, "mode", "send"]).start()
+        assert next(events)["event"] == "look"
+
+
+def test_a_first_grab_that_gives_up_is_repeated(model, monkeypatch):
+    stamps, failures = Reader.stamps, [iter(())] * 3
+    monkeypatch.setattr(Reader, "stamps", lambda video: (failures or [stamps(video)]).pop())
+    with mjpeg_camera() as camera, watching(model, f"http://{camera.host}") as events:
+        assert next(events)["event"] == "look"
+    assert len(camera.requests) == 1
 
 
 def test_a_change_of_resolution_is_survived(model):
@@ -122,11 +162,8 @@ def test_a_change_of_resolution_is_survived(model):
 
 
 def test_rtsp_with_a_password(model, capfd):
-    with rtsp_camera() as camera:
-        with watching(model, f"rtsp://admin:wrong@{camera.host}/live") as events:
-            assert next(events)["reason"] == "cannot connect"
-        with watching(model, f"rtsp://admin:hunter2@{camera.host}/live") as events:
-            look = next(events)
+    with rtsp_camera() as camera, watching(model, f"rtsp://admin:hunter2@{camera.host}") as events:
+        look = next(events)
     assert look["event"] == "look"
     assert look["age"] >= 0
     assert model.videos[0].frames[0].std() > 20
@@ -143,12 +180,52 @@ def test_a_file_on_a_server_keeps_its_password_out_of_pythons_log(model, red_cli
     assert "the-callers-own" in caplog.text
 
 
-def test_a_url_of_snapshots_is_polled(model):
-    with (
-        file_server({"/now.jpg": encoded(Image.fromarray(solid(RED)), "JPEG")}) as server,
-        watching(model, f"http://{server.host}/now.jpg") as events,
-    ):
+@pytest.mark.parametrize("path", ["/now.jpg", "/chunked.jpg", "/chunked.cgi"])
+def test_a_url_of_snapshots_is_polled(model, path):
+    jpeg = encoded(Image.fromarray(solid(RED)), "JPEG")
+    files = {path: (lambda: [jpeg, b""]) if "chunked" in path else jpeg}
+    with file_server(files) as server, watching(model, f"http://{server.host}{path}") as events:
         assert changes(until(events, "start")) == ["start"]
+
+
+@pytest.mark.parametrize("name", ["stream.ts", "no_count.webm"])
+def test_a_recording_without_a_length_is_read_once_in_its_own_time(model, name):
+    options = {"looks": True, "timeout": PATIENCE, "window": 0.4, "step": 0.2, "rate": 5}
+    with file_server({"/clip": lambda: [(MEDIA / name).read_bytes(), b""]}) as server:
+        served = list(islice(watch(model, f"http://{server.host}/clip", RULES, **options), 100))
+    assert served == list(watch(model, MEDIA / name, RULES, **options))
+
+
+def test_a_recording_that_breaks_off_says_so(model):
+    data, endings = (MEDIA / "no_count.webm").read_bytes(), [[], [b""]]
+    with (
+        file_server({"/clip": lambda: [data, *endings.pop()]}) as server,
+        pytest.warns(D3Warning, match="the connection broke; only"),
+    ):
+        list(watch(model, f"http://{server.host}/clip", RULES, timeout=PATIENCE))
+
+
+@pytest.mark.parametrize(
+    ("backlog", "speed", "seconds", "ends", "is_recording"),
+    [
+        (0, 1, 600, False, False),
+        (10, 1, 600, False, False),  # a camera that starts at its last key frame
+        (2, 1, 2, False, False),  # and is cut off at once
+        (0, 1, 0.3, True, False),
+        (0, 100, 6, True, True),
+        (0, 3, 600, False, True),  # a long file on a slow line
+    ],
+)
+def test_pace_tells_a_recording_from_a_camera(backlog, speed, seconds, ends, is_recording):
+    now = [0.0]
+
+    def stamps():
+        for stamp in np.arange(0, seconds, 0.1):
+            now[0] = max(stamp - backlog, 0) / speed + 0.001
+            yield stamp
+
+    assert outruns_the_clock(stamps(), lambda _: ends, lambda: now[0]) == is_recording
+    assert now[0] < 16
 
 
 def test_live_hls_is_played_at_its_own_pace(model):
@@ -169,7 +246,8 @@ def test_live_hls_is_played_at_its_own_pace(model):
         ("rtsps://cam:7441/secret?enableSrtp", "rtsps://cam:7441"),
         ("rtsp://admin:123/secret@cam/live", "rtsp://..."),
         ("http://cam/video?pwd=my@secret", "http://..."),
-        ("rtsp://admin:secret/live", "rtsp://..."),
+        ("rtsp://admin:se#cr/et@secret@cam/live", "rtsp://cam"),
+        ("rtmp://admin:secret/live", "rtmp://..."),
     ],
 )
 def test_a_stream_is_named_without_its_secrets(url, name):

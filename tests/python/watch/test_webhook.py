@@ -70,6 +70,6 @@ def test_a_bad_url_is_refused_without_being_repeated(url):
 
 def test_a_proxy_that_cannot_be_used_is_refused_without_being_repeated(monkeypatch):
     monkeypatch.setenv("all_proxy", "socks4://me:secret@127.0.0.1")
-    with receiver() as server, pytest.raises(D3Error, match=r"^the proxy in ALL_PROXY") as caught:
-        post(server, [START])
+    with pytest.raises(D3Error, match=r"^the proxy in ALL_PROXY") as caught:
+        Webhook("http://hooks.invalid").__enter__()
     assert "secret" not in str(caught.value)

@@ -7,9 +7,10 @@ from typing import Self
 
 import httpx
 
-from ..._core.errors import RequestError
-from ..._core.urls import local_network_hint, site_of
-from ..._core.web import DiscreetClient
+from ..._core.errors import MediaError, RequestError
+from ..._core.login import Login
+from ..._core.urls import connection_hint, read_address, site_of
+from ..._core.web import WebClient
 from ..events import Event
 from . import DeliveryError, Sink
 
@@ -27,14 +28,13 @@ class HTTPSink(Sink):
         self, url: str, pauses: Sequence[float] = _RETRY_PAUSES, *, looks: bool = False
     ) -> None:
         try:
-            address = httpx.URL(url)
-            usable = address.scheme in ("http", "https") and 0 < (address.port or 80) < 65_536
-            usable = usable and bool(address.raw_host.decode().encode("idna"))
-        except (httpx.InvalidURL, UnicodeError):
+            self._address = read_address(url)
+            usable = httpx.URL(self._address.url).scheme in ("http", "https")
+        except (MediaError, httpx.InvalidURL, UnicodeError):
             usable = False
         if not usable:
             raise RequestError(f"the {self.kind} must be a valid http:// or https:// URL")
-        self._url, self._pauses = url, pauses
+        self._url, self._pauses = self._address.url, pauses
         self.name, self.takes_looks = f"{self.kind} {site_of(url)}", looks
         self.retry_seconds = sum(pauses) + _REQUEST_SECONDS
 
@@ -43,7 +43,8 @@ class HTTPSink(Sink):
         """The request that delivers `event`. It is built anew for each try."""
 
     def __enter__(self) -> Self:
-        self._client = DiscreetClient(_REQUEST_SECONDS)
+        login = Login(self._address, eager=True)
+        self._client = WebClient(self._address, _REQUEST_SECONDS, login=login)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -61,8 +62,10 @@ class HTTPSink(Sink):
                 status = response.status_code
                 failure, passing = f"answered {status}", status >= 500 or status in _WORTH_RETRYING
             except httpx.HTTPError as error:  # Its message can quote the URL.
-                failure = f"failed ({type(error).__name__}){local_network_hint(self._url)}"
+                failure = f"failed ({type(error).__name__}){connection_hint(self._url)}"
                 passing = True
+            except MediaError as error:  # Its login or certificate.
+                failure, passing = f"failed: {error}", False
             if not passing or (pause := next(pauses, None)) is None:
                 raise DeliveryError(f"{failure}; dropped one {event['event']} event")
             time.sleep(pause)

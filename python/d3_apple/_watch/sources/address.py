@@ -8,14 +8,15 @@ from urllib.parse import unquote
 from ..._core.errors import MediaError
 from ..._core.urls import URL
 from . import Source
-from .devices import Camera, Stream
+from .devices import Camera
 from .live import Live
 from .recordings import File
+from .streams import Stream
 
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,4})")
 
 
-def find_source(value: object, timeout: float) -> Source:
+def find_source(value: object, timeout: float, trust_certificate: str | None = None) -> Source:
     """What is wrong with a file or a camera is raised now, on the caller's thread."""
     if type(value) is int and 0 <= value < 10_000:
         value = str(value)
@@ -24,6 +25,8 @@ def find_source(value: object, timeout: float) -> Source:
             f"a source is a camera's number from 0, a URL or a file, not this "
             f"{type(value).__name__}; push your own frames to a Watcher"
         )
+    if trust_certificate is not None and not re.match(r"(?i)\s*(https|rtsps)://", str(value)):
+        raise MediaError("only an https:// or rtsps:// source has a certificate to trust")
     if isinstance(value, str):
         if number := _CAMERA.fullmatch(value):
             camera = Camera(int(number[1]), timeout)
@@ -32,7 +35,7 @@ def find_source(value: object, timeout: float) -> Source:
         if url := URL.fullmatch(value.strip()):
             scheme, rest = url[1].lower(), url[2]
             if scheme != "file":
-                return Live(Stream(f"{scheme}://{rest}", timeout))
+                return Live(Stream(f"{scheme}://{rest}", timeout, trust_certificate))
             value = unquote(rest.removeprefix("localhost"))
     path = Path(os.fsdecode(value))
     if re.search(r"[@?=]", str(path)) and not os.path.lexists(os.path.expanduser(path)):  # noqa: PTH111

@@ -1,6 +1,5 @@
-"""Cameras and streams, through OpenCV, whose log would quote a URL's password."""
+"""What OpenCV reads live, and the cameras on this machine. Its log would quote a URL."""
 
-import math
 import sys
 import threading
 import time
@@ -11,7 +10,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..._core.errors import D3Warning, MediaError
-from ..._core.urls import local_network_hint, site_of
 from ..._media.capture import Reader, quiet, silence_ffmpeg
 
 if TYPE_CHECKING:
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
 # Opening waits for a key frame, which some cameras send only every ten seconds.
 _OPEN_SECONDS = 15.0
 _RETRY_SECONDS = 0.05
-_LONGEST_FRAME = 1.0
 _PROMPT_WAITS = (3, 3, 3, 6)
 _GRANT = (
     "allow your terminal or editor in System Settings > Privacy & Security > Camera, "
@@ -41,8 +38,8 @@ class Device(ABC):
         self.open_seconds = max(_OPEN_SECONDS, timeout)
 
     @contextmanager
-    def connect(self) -> Iterator[Reader | None]:
-        """The open device, or None."""
+    def connect(self, heard: Callable[[], None] = lambda: None) -> Iterator[Reader | None]:
+        """The open device, or None. It may call `heard` at signs of life short of a frame."""
         import cv2  # After `capture`, which explains it if OpenCV cannot load.
 
         silence_ffmpeg()
@@ -55,15 +52,32 @@ class Device(ABC):
             finally:
                 capture.release()
 
-    @abstractmethod
-    def arrivals(self, video: Reader, pause: Pause) -> Iterator[object]:
+    def interrupt(self) -> None:  # noqa: B027
+        """From another thread: make calls to OpenCV return at once from now on, if that can be."""
+
+    def arrivals(self, video: Reader, pause: Pause) -> Iterator[float]:
         """Step through the frames as they come."""
+        # One grab may not outlast a camera's start, or the wait for a key frame. After the first
+        # frame, a grab that timed out leaves a freed buffer on macOS, and must not be repeated.
+        gives_up = time.monotonic() + self.open_seconds
+        while (first := next(stamps := video.stamps(), None)) is None:
+            if not self._may_yet_send() or time.monotonic() >= gives_up or pause(_RETRY_SECONDS):
+                return
+        yield first
+        yield from stamps
 
     def is_recording(self, video: Reader) -> bool:
         return False
 
+    def was_cut_off(self) -> bool:
+        """Whether the last connection is known to have broken, and not to have ended."""
+        return False
+
     def why_unreachable(self) -> str:
         return "cannot connect"
+
+    def _may_yet_send(self) -> bool:
+        return True
 
     @abstractmethod
     def _open(self, capture: "cv2.VideoCapture") -> bool: ...
@@ -100,69 +114,9 @@ class Camera(Device):
                 return
         raise MediaError(f"cannot open {self.name}: check that it is connected, and {_GRANT}")
 
-    def arrivals(self, video: Reader, pause: Pause) -> Iterator[object]:
-        # On macOS a grab waits one second, which is less than a slow camera takes to start. After
-        # the first frame, a grab that timed out leaves a freed buffer, and must not be repeated.
-        gives_up = time.monotonic() + self.open_seconds
-        while next(stamps := video.stamps(), None) is None:
-            if time.monotonic() >= gives_up or pause(_RETRY_SECONDS):
-                return
-        yield None
-        yield from stamps
-
     def _open(self, capture: "cv2.VideoCapture") -> bool:
         return capture.open(self._index)  # Cameras refuse to open with the timeouts.
 
     def _opens(self) -> bool:
         with self.connect() as video:
             return video is not None
-
-
-class Stream(Device):
-    sends_snapshots = True
-
-    def __init__(self, url: str, timeout: float) -> None:
-        super().__init__(site_of(url), timeout)
-        self._url = url
-
-    def arrivals(self, video: Reader, pause: Pause) -> Iterator[object]:
-        # A stream's own stamps are often made up. HLS is the exception: it comes seconds at a
-        # time, so it is played at its own pace.
-        paced = ".m3u8" in self._url.lower()
-        due, last = time.monotonic(), None
-        for stamp in video.stamps():
-            if paced and last is not None:
-                due += min(max(stamp - last, 0), _LONGEST_FRAME)
-                pause(due - time.monotonic())
-            last = stamp
-            yield stamp
-
-    def is_recording(self, video: Reader) -> bool:
-        """Whether it is a file on a web server. Live MP4 claims frames too, but has no length."""
-        if video.header.frames < 2 or not self._url.startswith(("http://", "https://")):
-            return False
-        import httpx
-
-        from ..._core.web import DiscreetClient
-
-        try:
-            with (
-                DiscreetClient(self.timeout) as client,
-                client.stream("GET", self._url, follow_redirects=True) as response,
-            ):
-                return response.is_success and "Content-Length" in response.headers
-        except (httpx.HTTPError, httpx.InvalidURL):
-            return False
-
-    def why_unreachable(self) -> str:
-        return f"cannot connect{local_network_hint(self._url)}"
-
-    def _open(self, capture: "cv2.VideoCapture") -> bool:
-        import cv2
-
-        limits = [
-            *(cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, math.ceil(1000 * self.open_seconds)),
-            *(cv2.CAP_PROP_READ_TIMEOUT_MSEC, math.ceil(1000 * self.timeout)),
-            *(cv2.CAP_PROP_N_THREADS, 2),  # Each thread holds the stream back by a frame.
-        ]
-        return capture.open(self._url, cv2.CAP_FFMPEG, limits)

@@ -51,6 +51,11 @@ class Feed:
                 self._replace_newest(span)
                 self._changed.notify()
 
+    def hear(self) -> None:
+        """The source is sending, though it has yet to make a frame."""
+        with self._changed:
+            self._heard = self._clock()
+
     def lose(self, reason: str, since: float | None = None) -> None:
         """The source is offline. Nothing from before may share a window with what comes after."""
         with self._changed:

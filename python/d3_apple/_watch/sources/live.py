@@ -1,12 +1,15 @@
 """A camera or stream as a source: a thread drains it into a feed, and reopens it when it fails."""
 
 import atexit
+import os
 import threading
 import time
 from collections.abc import Iterator
 from typing import Self
 
-from ..._core.errors import MediaError
+from ..._core.certificates import CertificateError
+from ..._core.errors import MediaError, naming
+from ..._core.login import LoginError
 from ..._media.capture import Reader
 from ..sampler import Sampler
 from . import News, Source
@@ -19,8 +22,10 @@ _STEADY_SECONDS = 10.0  # A source that lasted this long starts its pauses afres
 _SNAPSHOT_PAUSE = 0.25
 # A look that is nearly done may still finish: it saw the last moments before the outage.
 _GRACE_SECONDS = 0.5
+_GOODBYE_SECONDS = 0.25  # for a healthy stream to end its session in good order
 _PARTING_SECONDS = 1.0
-_SHUTDOWN_SECONDS = 2.0
+
+_running: set["FrameReader"] = set()
 
 
 class Live(Source):
@@ -31,7 +36,7 @@ class Live(Source):
 
     def windows(self, sampler: Sampler) -> News:
         self._feed = Feed(sampler, self._device.timeout)
-        with FrameReader(self._device, self._feed):
+        with naming(self.name), FrameReader(self._device, self._feed):
             yield from iter(self._feed.take, None)
         self._feed, self.is_live = None, False  # It has proved to be a recording.
         yield from Served(self._device).windows(sampler)
@@ -48,7 +53,7 @@ def pauses() -> Iterator[float]:
 
 
 class FrameReader:
-    """Ends the feed, without an error, only if the source proves to be a recording."""
+    """Ends the feed only for a recording, or with an error that trying again would not cure."""
 
     def __init__(self, device: Device, feed: Feed) -> None:
         self._device, self._feed = device, feed
@@ -58,32 +63,42 @@ class FrameReader:
         self._gives_up = 0.0  # When the call that the thread is in will time out.
 
     def __enter__(self) -> Self:
-        atexit.register(self._before_exit)
+        _running.add(self)
+        if len(_running) > 1:
+            # Otherwise OpenCV opens one stream at a time, and a dead camera holds up the others.
+            os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
         self._thread.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         if not self._stopping.is_set():
             self._stopping.set()
-            # A read cannot be interrupted. One that is stuck lets go of the source at its timeout.
-            self._thread.join(_PARTING_SECONDS)
-            if not self._thread.is_alive():
-                atexit.unregister(self._before_exit)
+            self._thread.join(_GOODBYE_SECONDS)
+            if self in _running:
+                self.interrupt()
+                self._thread.join(_PARTING_SECONDS)
 
-    def _before_exit(self) -> None:
-        # OpenCV aborts the process if a call returns while Python is shutting down, so one that
-        # is about to time out is waited for.
-        self.__exit__()
-        if self._gives_up - time.monotonic() < _SHUTDOWN_SECONDS:
-            self._thread.join(_SHUTDOWN_SECONDS + _PARTING_SECONDS)
+    def interrupt(self) -> None:
+        self._stopping.set()
+        self._device.interrupt()
+
+    def wait(self) -> None:
+        """Until the thread has left OpenCV. A call that cannot be interrupted has a timeout."""
+        if self._thread.is_alive():
+            self._thread.join(max(self._gives_up - time.monotonic(), 0) + _PARTING_SECONDS)
 
     def _run(self) -> None:
+        failure = None
         try:
             self._keep_open()
         except BaseException as error:
-            self._feed.end(error)
-        else:
-            self._feed.end()
+            failure = error
+        _running.discard(self)
+        self._feed.end(failure)
+
+    def _hear(self) -> None:
+        if not self._has_sent:  # From then on, only frames show that it works.
+            self._feed.hear()
 
     def _keep_open(self) -> None:
         device, waits = self._device, pauses()
@@ -91,14 +106,18 @@ class FrameReader:
             frames, seconds, reason = 0, 0.0, device.why_unreachable()
             self._gives_up = time.monotonic() + device.open_seconds
             try:
-                with device.connect() as video:
+                with device.connect(self._hear) as video:
                     if video and not self._has_sent and device.is_recording(video):
                         return
                     if video:
                         opened = time.monotonic()
                         frames, reason = self._drain(video), "the pictures stopped"
                         seconds = time.monotonic() - opened
+            except LoginError:
+                raise
             except MediaError as error:
+                if isinstance(error, CertificateError) and not self._has_sent:
+                    raise
                 reason = str(error)
             if frames == 1 and device.sends_snapshots:
                 self._stopping.wait(_SNAPSHOT_PAUSE)
@@ -111,9 +130,7 @@ class FrameReader:
     def _drain(self, video: Reader) -> int:
         """Offer frames until they stop, and give their number."""
         frames, device = 0, self._device
-        # A stream has had its key frame by now, but a camera may still be waking.
-        patience = device.timeout if device.sends_snapshots else device.open_seconds
-        self._gives_up = time.monotonic() + patience
+        self._gives_up = time.monotonic() + device.open_seconds
         for _ in device.arrivals(video, self._stopping.wait):
             # A read that times out gives the old frames that the decoder still held.
             if self._stopping.is_set() or time.monotonic() >= self._gives_up:
@@ -122,3 +139,13 @@ class FrameReader:
             self._has_sent = True
             frames, self._gives_up = frames + 1, time.monotonic() + device.timeout
         return frames
+
+
+@atexit.register
+def _leave_opencv() -> None:
+    """A call that returns while Python is shutting down aborts the process, so none may be left."""
+    readers = list(_running)
+    for reader in readers:
+        reader.interrupt()
+    for reader in readers:
+        reader.wait()

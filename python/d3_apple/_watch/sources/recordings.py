@@ -87,6 +87,8 @@ class Served(_Recording):
             seconds = yield from _spans(video, sampler)
         if seconds < promised - _NOTABLE_LOSS_SECONDS:
             self._warn(f"only {seconds:.1f} s of {promised:.1f} s could be read")
+        elif self._device.was_cut_off():
+            self._warn(f"the connection broke; only {seconds:.1f} s could be read")
 
 
 def _spans(
