@@ -34,13 +34,11 @@ _PLAYLIST = re.compile(
 )
 # Images that start as MP4 does. A large one is stored in tiles, each a stream to FFmpeg.
 _STILL = re.compile(rb".{4}ftyp(?:hei[cxms]|mif1|avif)", re.DOTALL)
-_SNIFFED_BYTES = 4096
-
-_MOST_BOXES = 256
-_HEAD_BYTES = 8192
 # Transfer curves 16 (PQ) and 18 (HLG), as an MP4 `colr` box and as a Matroska element.
 _MP4_HDR = re.compile(rb"colrncl[cx]..\0[\x10\x12]", re.DOTALL)
 _MATROSKA_HDR = re.compile(rb"\x1a\x45\xdf\xa3.*\x55\xba\x81[\x10\x12]", re.DOTALL)
+_HEAD_BYTES = 8192
+_MOST_BOXES = 256
 
 _Span = tuple[int, int]
 
@@ -49,7 +47,7 @@ _Span = tuple[int, int]
 def plain_path(source: Source) -> Iterator[Path]:
     """The video under a name of ours, since FFmpeg reads patterns and protocols into names."""
     with open_source(source) as file:
-        head = file.read(_SNIFFED_BYTES)
+        head = file.read(_HEAD_BYTES)
     if not head:
         raise MediaError("the file is empty")
     if _PLAYLIST.match(head):

@@ -94,7 +94,7 @@ def rgb_image(image: Image.Image, like_upstream: bool = False) -> Image.Image:
     image.load()
     if not like_upstream:
         turn = _turn(image)
-        image = _on_white(in_srgb(_eight_bit(image)))
+        image = _on_white(_in_srgb(_eight_bit(image)))
         if turn is not None:
             image = image.transpose(turn)
     elif image.mode == "P" and image.has_transparency_data:
@@ -128,6 +128,51 @@ def _on_white(image: Image.Image) -> Image.Image:
     page = Image.new("RGB", image.size, "white")
     page.paste(layer, mask=layer)
     return page
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
+    """An 8-bit image with its colour space applied; `image` itself if that changes nothing."""
+    # A grey profile only bends the tone curve, and is left alone.
+    if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
+        return image
+    if profile := image.info.get("icc_profile"):
+        return _from_profile(image, profile)
+    codes = image.info.get("nclx_profile") or {}
+    if codes.get("transfer_characteristics") in _HDR_CURVES:
+        warnings.warn(
+            "an HDR image could not be converted, so the model sees washed-out colours; "
+            "export it as SDR",
+            D3Warning,
+            stacklevel=2,
+        )
+    elif codes.get("color_primaries") == _DISPLAY_P3 and image.mode in ("RGB", "RGBA"):
+        return _from_display_p3(image)
+    return image
+
+
+def _from_profile(image: Image.Image, profile: bytes) -> Image.Image:
+    # A damaged profile, or one for another colour space, is ignored as viewers ignore it.
+    with suppress(ImageCms.PyCMSError, OSError, TypeError, ValueError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "srgb" in (source.profile.profile_description or "").lower():
+            return image
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        colours = image if image.mode in (mode, "CMYK") else image.convert(mode)
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(colours, source, srgb, outputMode=mode) or image
+    return image
+
+
+def _from_display_p3(image: Image.Image) -> Image.Image:
+    levels = np.linspace(0, 1, 256, dtype=np.float32)
+    to_light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+    pixels = np.array(image)
+    for top in range(0, image.height, _STRIP_ROWS):  # A whole photo in floats would take gigabytes.
+        strip = pixels[top : top + _STRIP_ROWS, :, :3]
+        light = (to_light[strip] @ _P3_TO_SRGB.T).clip(0, 1)
+        coded = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
+        strip[:] = np.rint(coded * 255)
+    return Image.fromarray(pixels)
 
 
 def as_array(value: object) -> NDArray[Any]:
@@ -186,48 +231,3 @@ def to_bytes(array: NDArray[Any], white: int | None = None) -> Pixels:
 
 def _stated_white(array: NDArray[Any]) -> int | None:
     return {"b1": 1, "u1": 255, "u2": 65_535}.get(array.dtype.str[1:])
-
-
-def in_srgb(image: Image.Image) -> Image.Image:
-    """An 8-bit image with its colour space applied; `image` itself if that changes nothing."""
-    # A grey profile only bends the tone curve, and is left alone.
-    if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
-        return image
-    if profile := image.info.get("icc_profile"):
-        return _from_profile(image, profile)
-    codes = image.info.get("nclx_profile") or {}
-    if codes.get("transfer_characteristics") in _HDR_CURVES:
-        warnings.warn(
-            "an HDR image could not be converted, so the model sees washed-out colours; "
-            "export it as SDR",
-            D3Warning,
-            stacklevel=2,
-        )
-    elif codes.get("color_primaries") == _DISPLAY_P3 and image.mode in ("RGB", "RGBA"):
-        return _from_display_p3(image)
-    return image
-
-
-def _from_profile(image: Image.Image, profile: bytes) -> Image.Image:
-    # A damaged profile, or one for another colour space, is ignored as viewers ignore it.
-    with suppress(ImageCms.PyCMSError, OSError, TypeError, ValueError):
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" in (source.profile.profile_description or "").lower():
-            return image
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-        colours = image if image.mode in (mode, "CMYK") else image.convert(mode)
-        srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(colours, source, srgb, outputMode=mode) or image
-    return image
-
-
-def _from_display_p3(image: Image.Image) -> Image.Image:
-    levels = np.linspace(0, 1, 256, dtype=np.float32)
-    to_light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
-    pixels = np.array(image)
-    for top in range(0, image.height, _STRIP_ROWS):  # A whole photo in floats would take gigabytes.
-        strip = pixels[top : top + _STRIP_ROWS, :, :3]
-        light = (to_light[strip] @ _P3_TO_SRGB.T).clip(0, 1)
-        coded = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
-        strip[:] = np.rint(coded * 255)
-    return Image.fromarray(pixels)

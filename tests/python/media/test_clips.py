@@ -34,7 +34,7 @@ def decode_all(path):
 
 
 def assert_sampled_by_index(visual, frames, total, rate):
-    """The plain twin: upstream's rule, applied to frames that were all decoded."""
+    """The reference implementation: upstream's rule, applied to frames that were all decoded."""
     count = min(max(int(total / rate * 2), 4), 32, total)
     indices = [round(i) for i in np.linspace(0, total - 1, count) if round(i) < len(frames)]
     indices += indices[-1:] * (len(indices) % 2)

@@ -44,7 +44,7 @@ def test_media_must_come_in_a_list(value):
         plan_media(None, value, MediaOptions())
 
 
-def test_errors_name_the_medium_while_decoding_too(tmp_path):
+def test_errors_name_the_item_while_decoding_too(tmp_path):
     (tmp_path / "cut.png").write_bytes((MEDIA / "q.png").read_bytes()[:300])
     with (
         plan_media([MEDIA / "q.png", tmp_path / "cut.png"], None, MediaOptions()) as plan,
@@ -87,7 +87,7 @@ def test_our_limit_replaces_pillows_and_leaves_it_unchanged(kind, monkeypatch):
     assert Image.MAX_IMAGE_PIXELS == 100
 
 
-def test_pillows_limit_does_not_reach_a_image_resized_in_bands(monkeypatch):
+def test_pillows_limit_does_not_reach_an_image_resized_in_bands(monkeypatch):
     pixels = noise(1080, 1920, 3)
     expected = read_image(pixels)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)

@@ -24,10 +24,10 @@ class Handler(BaseHTTPRequestHandler):
             self.server.finished.wait(10)
             return
         status, headers, body = {
-            "/picture": (200, {"Content-Length": len(IMAGE)}, IMAGE),
+            "/image": (200, {"Content-Length": len(IMAGE)}, IMAGE),
             "/unmeasured": (200, {}, IMAGE),
             "/clip": (200, {}, CLIP),
-            "/moved": (302, {"Location": "/picture"}, b""),
+            "/moved": (302, {"Location": "/image"}, b""),
             "/loop": (302, {"Location": "/loop"}, b""),
             "/short": (200, {"Content-Length": len(IMAGE)}, IMAGE[:99]),
             "/packed": (200, {"Content-Encoding": "br"}, b""),
@@ -56,7 +56,7 @@ def server():
 
 
 def test_a_url_reads_as_its_bytes(server):
-    for path in ("/picture", "/moved"):
+    for path in ("/image", "/moved"):
         assert np.array_equal(read_image(server.url + path), read_image(IMAGE))
     assert read_video(server.url + "/clip").pairs[0].digest == read_video(CLIP).pairs[0].digest
 
@@ -80,7 +80,7 @@ def test_a_failed_download_says_why_and_keeps_secrets(server, path, reason, monk
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.parametrize("path", ["/picture", "/unmeasured"])
+@pytest.mark.parametrize("path", ["/image", "/unmeasured"])
 def test_a_download_stops_at_the_limit(server, path):
     read_image(server.url + path, limits=Limits(body_bytes=len(IMAGE)))
     with pytest.raises(LimitError, match="body_bytes"):
