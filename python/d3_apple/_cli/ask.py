@@ -63,7 +63,7 @@ def ask(
       d3 ask --state "Where is my parcel?" --choice "Which team?" billing,shipping
       d3 ask requests.jsonl --output answers.jsonl
     """
-    from .._core.files import STANDARD_INPUT, is_piped, read_text
+    from .._core.files import STANDARD_INPUT, as_named, is_piped, read_text
     from .._tools.tables.request import Request
     from .asking import Asking
 
@@ -83,7 +83,7 @@ def ask(
     if state_file is not None:
         state = read_text(state_file).removesuffix("\n")
     if output and os.path.isfile(output):  # noqa: PTH113 (pathlib raises for a long name)
-        read = [name for name in (file, state_file, *(image or ()), *(video or ())) if name]
+        read = map(as_named, filter(None, (file, state_file, *(image or ()), *(video or ()))))
         if any(os.path.exists(name) and output.samefile(name) for name in read):  # noqa: PTH110
             raise BadParameter(f"--output would overwrite {output}, which is an input")
     added = Request(state, questions, tuple(image or ()), tuple(video or ()))

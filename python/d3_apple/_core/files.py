@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing so that a failure leaves the old file whole."""
+"""Finding and reading files as people name and save them, and writing without risk to old ones."""
 
 import io
 import json
@@ -7,6 +7,7 @@ import re
 import stat
 import sys
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,39 @@ from .scratch import clear_abandoned, scratch_folder
 STANDARD_INPUT = "-"
 _STRAY_BYTE = re.compile("[\ud800-\udfff]")
 _NOT_UNICODE = "is not UTF-8 or UTF-16 text; save the file as UTF-8"
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+
+
+def as_named(typed: str | os.PathLike[str]) -> Path:
+    """The path as typed or, if nothing is there, the only one that looks the same on screen.
+
+    macOS, for one, puts a narrow no-break space before "AM" in a screenshot's name.
+    """
+    if os.path.lexists(path := Path(typed)):
+        return path
+    found = Path()
+    for part in path.parts:
+        twins = [part] if os.path.lexists(found / part) else _look_alikes(found, part)
+        if not twins:
+            return path
+        if len(twins) > 1:
+            raise RequestError(
+                f"there is no {part!r}, but {' and '.join(map(ascii, twins))} both look like it; "
+                "rename one"
+            )
+        found /= twins[0]
+    return found
+
+
+def _look_alikes(folder: Path, name: str) -> list[str]:
+    with suppress(OSError):
+        look = _look(name)
+        return sorted(entry.name for entry in folder.iterdir() if _look(entry.name) == look)
+    return []
+
+
+def _look(name: str) -> str:
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", name)).split())
 
 
 def source_name(source: str | os.PathLike[str]) -> str:
@@ -43,7 +77,7 @@ def read_lines(source: str | os.PathLike[str]) -> Iterator[str]:
             if os.fspath(source) == STANDARD_INPUT:
                 file = cleanup.enter_context(open(_standard_input(), "rb", closefd=False))
             else:
-                file = cleanup.enter_context(Path(source).open("rb"))
+                file = cleanup.enter_context(as_named(source).open("rb"))
             encoding = json.detect_encoding(file.peek(4)[:4])
             yield from cleanup.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
     except OSError as error:

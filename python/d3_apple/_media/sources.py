@@ -10,6 +10,7 @@ from typing import BinaryIO, TypeAlias
 from urllib.parse import unquote_to_bytes
 
 from .._core.errors import MediaError
+from .._core.files import as_named
 from .._core.limits import Limits
 
 Source: TypeAlias = Path | bytes
@@ -83,7 +84,7 @@ def _data_of(header: str, payload: str) -> bytes:
 
 
 def _file_at(path: Path) -> Path:
-    path = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for "~name")
+    path = as_named(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for "~name")
     try:
         mode = path.stat().st_mode
     except OSError as error:

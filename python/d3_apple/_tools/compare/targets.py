@@ -12,6 +12,7 @@ from ..._backends.base import BackendOptions
 from ..._backends.registry import BACKENDS
 from ..._checkpoints import hub
 from ..._core.errors import BackendError, D3Error
+from ..._core.files import as_named
 from ..._core.urls import is_url
 from ..._host.local import HostOptions, LocalModel
 from ..._load import check_backend, load, open_backend
@@ -56,8 +57,8 @@ class Target:
 
     @property
     def recording(self) -> Path | None:
-        path = os.path.expanduser(self.model)  # noqa: PTH111 (Path's raises for "~name")
-        return Path(path) if os.path.isfile(path) else None  # noqa: PTH113
+        path = as_named(os.path.expanduser(self.model))  # noqa: PTH111 (Path's raises for "~name")
+        return path if os.path.isfile(path) else None  # noqa: PTH113
 
     def check(self, cases: Sequence[Case]) -> None:
         """Find the mistakes that need no model, before the other target has spent its time."""

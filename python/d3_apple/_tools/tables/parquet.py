@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._core.errors import D3Error, D3Warning, RequestError
+from ..._core.files import as_named
 from ..._core.limits import Limits
 from .rows import Row, RowFile, read_rows
 
@@ -27,7 +28,7 @@ def open_table(source: str, limits: Limits) -> RowFile:
     rows = [Row(number, _plain(fields)) for number, fields in enumerate(_records(source), start=1)]
     if not rows:
         raise RequestError(f"{source} is empty")
-    return ParquetRows(source, Path(source).absolute().parent, rows, True, len(rows))
+    return ParquetRows(source, as_named(source).absolute().parent, rows, True, len(rows))
 
 
 def _records(source: str) -> list[dict[str, Any]]:
@@ -38,7 +39,7 @@ def _records(source: str) -> list[dict[str, Any]]:
         raise D3Error("Parquet needs the eval extra: pip install 'd3-apple[eval]'") from error
     try:
         # Opened here, since Arrow would take a name such as s3://... for a place to connect to.
-        with Path(source).open("rb") as file:
+        with as_named(source).open("rb") as file:
             table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
         records: list[dict[str, Any]] = table.to_pylist(maps_as_pydicts="strict")
     except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._core.errors import RequestError
-from ..._core.files import checked_text, read_lines, source_name
+from ..._core.files import as_named, checked_text, read_lines, source_name
 from ..._core.limits import Limits
 from .json_text import TextError, json_items, json_values
 
@@ -48,7 +48,7 @@ class RowFile:
 
 def read_rows(source: str | os.PathLike[str], limits: Limits) -> RowFile:
     """Open a file, or standard input for "-". An error that leaves no row readable is raised."""
-    name, path, lines = source_name(source), Path(source), read_lines(source)
+    name, path, lines = source_name(source), as_named(source), read_lines(source)
     head = _first_two(lines)
     filled = [line for line in map(_bare, head) if line]
     on_disk = name == os.fspath(source) and path.is_file() and not path.is_relative_to("/dev")
