@@ -11,9 +11,10 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import ml_dtypes
+import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -27,6 +28,16 @@ _STORAGE: dict[str, DTypeLike] = {
     "U32": np.uint32,
 }
 _LARGEST_READ = 2**30  # macOS refuses 2 GiB at once
+_LARGEST_HEADER = 100_000_000  # the format's own limit
+_MOST_VALUES = 2**48
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _Entry(msgspec.Struct):
+    dtype: str
+    shape: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=8)]
+    data_offsets: tuple[_Count, _Count]
 
 
 class OpenFile:
@@ -74,24 +85,27 @@ def list_tensors(path: Path) -> dict[str, Tensor]:
     size = require_file(path).stat().st_size
     with path.open("rb") as file:
         data_start = 8 + int.from_bytes(file.read(8), "little")
-        if data_start > size:
+        if data_start > min(size, _LARGEST_HEADER):
             raise damaged(path, "it is cut short, or is not a safetensors file")
         header = file.read(data_start - 8)
-    tensors, opened = {}, OpenFile(path)
     try:
-        for name, entry in json.loads(header).items():
-            if name == "__metadata__":
-                continue
-            dtype, shape, (start, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
-            if dtype not in _STORAGE:
-                raise damaged(path, f"{name} has the type {dtype}, which d3 models do not use")
-            if start < 0 or end - start != math.prod(shape) * np.dtype(_STORAGE[dtype]).itemsize:
-                raise damaged(path, f"the shape and size of {name} disagree")
-            if data_start + end > size:
-                raise damaged(path, "it is cut short")
-            tensors[name] = Tensor(opened, data_start + start, dtype, tuple(shape))
-    except (AttributeError, KeyError, TypeError, ValueError):
+        document = msgspec.json.decode(header, type=dict[str, Any])
+        document.pop("__metadata__", None)
+        entries = msgspec.convert(document, dict[str, _Entry])
+    except (RecursionError, ValueError, msgspec.MsgspecError):
         raise damaged(path, "its header is unreadable") from None
+    tensors, opened = {}, OpenFile(path)
+    for name, entry in entries.items():
+        dtype, shape, (start, end) = entry.dtype, entry.shape, entry.data_offsets
+        if dtype not in _STORAGE:
+            raise damaged(path, f"{name!r} has the type {dtype!r}, which d3 models do not use")
+        size_agrees = end - start == math.prod(shape) * np.dtype(_STORAGE[dtype]).itemsize
+        # An empty tensor's size says nothing of its other sides, which NumPy limits even so.
+        if not size_agrees or math.prod(filter(None, shape)) > _MOST_VALUES:
+            raise damaged(path, f"the shape and size of {name!r} disagree")
+        if data_start + end > size:
+            raise damaged(path, "it is cut short")
+        tensors[name] = Tensor(opened, data_start + start, dtype, shape)
     return tensors
 
 
