@@ -14,6 +14,7 @@ class Limits:
     pictures: int = 64
     picture_pixels: int = 120_000_000
     video_tokens: int = 16_384
+    video_pixels: int = 10**12
     json_depth: int = 100
     body_bytes: int = 64 * 2**20
 

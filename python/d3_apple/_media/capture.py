@@ -1,6 +1,7 @@
 """Reading a video file through OpenCV, which is kept from printing about damaged ones."""
 
 import ctypes
+import math
 import os
 import re
 import threading
@@ -14,7 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from .._core.errors import MediaError
+from .._core.jobs import check_wanted
 from .._core.types import Pixels
+from .containers import Mirror
+from .pixels import resize, to_rgb
 
 try:
     import cv2
@@ -25,36 +29,55 @@ except ImportError as error:
     ) from error
 
 _USUAL_RATE = 24.0
+# Scalers leave pixels a hair off square, to make up for rounding a side. Far more is a mistake.
+_NEARLY_SQUARE, _MOST_OBLONG = 1.02, 8
+# FFmpeg's tags for the pixel formats with alpha: packed, planar in either byte order, and palette.
+_ALPHA_FORMATS = re.compile(rb"[ABGR@]{4}|[GY][24][\0\n\v].|.[\0\n\v][24][GY]|PAL.", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Header:
-    """What a file claims. `frames` may be wrong, or 0."""
+    """What a file claims. `frames` and `seconds` may be wrong, or 0."""
 
     height: int
     width: int
     frames: int
     rate: float
+    seconds: float
     codec: str
 
 
 class Reader:
-    def __init__(self, capture: cv2.VideoCapture) -> None:
-        self._capture = capture
+    """Frames as a player shows them: with square pixels, on white, and reflected by `mirror`.
+
+    `like_upstream` leaves them as OpenCV gives them.
+    """
+
+    def __init__(
+        self, capture: cv2.VideoCapture, mirror: Mirror | None = None, like_upstream: bool = False
+    ) -> None:
+        self._capture, self._mirror = capture, mirror
+        self._stretch = (1.0, 1.0) if like_upstream else _stretch(capture)
+        pixels = _tag(capture, cv2.CAP_PROP_CODEC_PIXEL_FORMAT)
+        self.has_alpha = not like_upstream and _ALPHA_FORMATS.fullmatch(pixels) is not None
 
     @property
     def header(self) -> Header:
         get = self._capture.get
         frames, rate = get(cv2.CAP_PROP_FRAME_COUNT), get(cv2.CAP_PROP_FPS)
-        code = (int(get(cv2.CAP_PROP_FOURCC)) % 2**32).to_bytes(4, "little")
-        code = re.sub(rb"\W", b"", code).upper()
+        frames = int(frames) if 0 < frames < 2**40 else 0
+        code = re.sub(rb"\W", b"", _tag(self._capture, cv2.CAP_PROP_FOURCC)).upper()
         return Header(
-            height=int(get(cv2.CAP_PROP_FRAME_HEIGHT)),
-            width=int(get(cv2.CAP_PROP_FRAME_WIDTH)),
-            frames=int(frames) if 0 < frames < 2**40 else 0,
+            *self._squared(get(cv2.CAP_PROP_FRAME_HEIGHT), get(cv2.CAP_PROP_FRAME_WIDTH)),
+            frames=frames,
             rate=rate if 0.1 <= rate <= 1000 else _USUAL_RATE,
+            seconds=frames / rate if rate > 0 else 0,
             codec="AV1" if code == b"AV01" else code.decode() or "unknown",
         )
+
+    @property
+    def is_stretched(self) -> bool:
+        return self._stretch != (1, 1)
 
     def stamps(self, expected: int = 0) -> Iterator[float]:
         """Step through the file, giving each time in seconds.
@@ -62,6 +85,7 @@ class Reader:
         A damaged frame fails just as the end does, so failures count only past `expected` steps.
         """
         for step in count():
+            check_wanted()
             if self._capture.grab():
                 yield self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             elif step >= expected:
@@ -69,18 +93,51 @@ class Reader:
 
     def retrieve(self) -> Pixels | None:
         """The frame that `stamps` is at, in BGR."""
-        found, frame = self._capture.retrieve()
-        return np.asarray(frame, np.uint8) if found else None
+        if self.has_alpha:
+            self._capture.set(cv2.CAP_PROP_FORMAT, cv2.CV_8UC4)
+        found, decoded = self._capture.retrieve()
+        if not found:
+            return None
+        frame: Pixels = np.asarray(decoded, np.uint8)
+        if self.has_alpha:
+            frame = self._on_white(frame)
+        if self.is_stretched:
+            frame = resize(frame, *self._squared(*frame.shape[:2]))
+        return self._mirror.apply(frame) if self._mirror else frame
+
+    def _on_white(self, frame: Pixels) -> Pixels:
+        # Uncompressed video names no codec. Recorders pad its pixels with a fourth byte of zero.
+        is_padded = not any(_tag(self._capture, cv2.CAP_PROP_FOURCC)) and not frame[..., 3:].any()
+        return to_rgb(frame[..., :3] if is_padded else frame)  # The channels keep their order.
+
+    def _squared(self, height: float, width: float) -> tuple[int, int]:
+        down, across = self._stretch
+        return math.ceil(round(height * down, 1)), math.ceil(round(width * across, 1))
 
 
-def open_packets(path: Path) -> AbstractContextManager[Reader]:
+def open_packets(path: Path, like_upstream: bool = False) -> AbstractContextManager[Reader]:
     """Compressed frames in the order stored. Nothing is decoded."""
-    return _open(path, [cv2.CAP_PROP_FORMAT, -1], turn=True)
+    return _open(path, [cv2.CAP_PROP_FORMAT, -1], None, like_upstream)
 
 
-def open_frames(path: Path, *, turn: bool) -> AbstractContextManager[Reader]:
-    """Decoded frames in the order shown, and with `turn`, rotated as the file says."""
-    return _open(path, [], turn=turn)
+def open_frames(
+    path: Path, mirror: Mirror | None = None, like_upstream: bool = False
+) -> AbstractContextManager[Reader]:
+    """Decoded frames in the order shown, turned by `mirror` or else rotated as the file says."""
+    return _open(path, [], mirror, like_upstream)
+
+
+def _stretch(capture: cv2.VideoCapture) -> tuple[float, float]:
+    """The factors for a frame's height and width that make its pixels square."""
+    wide, high = capture.get(cv2.CAP_PROP_SAR_NUM), capture.get(cv2.CAP_PROP_SAR_DEN)
+    if min(wide, high) <= 0 or not _NEARLY_SQUARE < max(wide / high, high / wide) <= _MOST_OBLONG:
+        return 1, 1
+    turn = capture.get(cv2.CAP_PROP_ORIENTATION_AUTO) and capture.get(cv2.CAP_PROP_ORIENTATION_META)
+    return (wide / high, 1) if turn % 180 == 90 else (1, wide / high)
+
+
+def _tag(capture: cv2.VideoCapture, name: int) -> bytes:
+    return (int(capture.get(name)) % 2**32).to_bytes(4, "little")
 
 
 @cache
@@ -101,7 +158,9 @@ def silence_ffmpeg() -> None:
 
 
 @contextmanager
-def _open(path: Path, settings: list[int], *, turn: bool) -> Iterator[Reader]:
+def _open(
+    path: Path, settings: list[int], mirror: Mirror | None, like_upstream: bool
+) -> Iterator[Reader]:
     silence_ffmpeg()
     with quiet:
         capture = cv2.VideoCapture()
@@ -110,8 +169,8 @@ def _open(path: Path, settings: list[int], *, turn: bool) -> Iterator[Reader]:
                 raise MediaError(
                     "the file is damaged or cut short, or holds no video that OpenCV can decode"
                 )
-            capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, int(turn))
-            yield Reader(capture)
+            capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, int(mirror is None))
+            yield Reader(capture, mirror, like_upstream)
         except cv2.error as error:
             raise MediaError(f"the video cannot be decoded: {error.err}") from error
         finally:

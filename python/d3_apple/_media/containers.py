@@ -1,18 +1,18 @@
 """A video's container: that FFmpeg reads no other file, and what OpenCV does not pass on."""
 
-import io
 import re
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from .._core.errors import MediaError
+from .._core.jobs import check_wanted
 from .._core.scratch import temporary_folder
 from .._core.types import Pixels
+from .boxes import DAMAGE, Boxes, Span, chunks
 from .sources import Source, open_source
 
 # FFmpeg picks a reader by content, and some readers open whatever files or URLs the content
@@ -36,11 +36,13 @@ _PLAYLIST = re.compile(
 _STILL = re.compile(rb".{4}ftyp(?:hei[cxms]|mif1|avif)", re.DOTALL)
 # Transfer curves 16 (PQ) and 18 (HLG), as an MP4 `colr` box and as a Matroska element.
 _MP4_HDR = re.compile(rb"colrncl[cx]..\0[\x10\x12]", re.DOTALL)
-_MATROSKA_HDR = re.compile(rb"\x1a\x45\xdf\xa3.*\x55\xba\x81[\x10\x12]", re.DOTALL)
+_MATROSKA_HDR = re.compile(rb"\x55\xba\x81[\x10\x12]")
+_MATROSKA_ALPHA = b"\x53\xc0\x81\x01"
+# Frames start at the first cluster's mark, unless that is an index's mention of it.
+_MATROSKA_FRAMES = re.compile(rb"(?<!\x53\xab\x84)\x1f\x43\xb6\x75")
 _HEAD_BYTES = 8192
-_MOST_BOXES = 256
-
-_Span = tuple[int, int]
+# Browsers slow down an animation's frames that are this brief.
+_TOO_BRIEF_SECONDS, _SLOWED_SECONDS = 0.01, 0.1
 
 
 @contextmanager
@@ -48,16 +50,17 @@ def plain_path(source: Source) -> Iterator[Path]:
     """The video under a name of ours, since FFmpeg reads patterns and protocols into names."""
     with open_source(source) as file:
         head = file.read(_HEAD_BYTES)
+        is_animation = next(frame_durations(file), None) is not None
     if not head:
         raise MediaError("the file is empty")
     if _PLAYLIST.match(head):
         raise MediaError("this is a playlist, which is never followed; give the video itself")
     if _STILL.match(head):
         raise MediaError("this is a HEIC or AVIF image, not a video; pass it as an image")
-    if not _CONTAINER.match(head) or b"\0" not in head:
+    if not is_animation and (not _CONTAINER.match(head) or b"\0" not in head):
         raise MediaError(
-            "this is not an MP4, MOV, WebM, MKV, AVI, GIF, MPEG, FLV, Ogg or WMV video; "
-            "convert it to one, or pass it as an image if it is one"
+            "this is not an MP4, MOV, WebM, MKV, AVI, GIF, MPEG, FLV, Ogg or WMV video, or an "
+            "animated WebP or PNG; convert it to one, or pass it as an image if it is one"
         )
     with ExitStack() as cleanup:
         try:
@@ -90,81 +93,61 @@ class Track:
     seconds: float | None = None  # how much an edit list lets a player show
     mirror: Mirror | None = None
     hdr: bool = False
+    alpha: bool = False  # stored beside the frames, as in WebM
     cut_short: bool = False
 
 
 def read_track(path: Path) -> Track:
     """Facts about the first video track. Whatever is absent or damaged keeps its default."""
     with open_source(path) as file:
-        if _MATROSKA_HDR.match(file.read(_HEAD_BYTES)):
-            return Track(hdr=True)
+        if (head := file.read(_HEAD_BYTES)).startswith(b"\x1a\x45\xdf\xa3"):
+            head = _MATROSKA_FRAMES.split(head)[0]
+            return Track(hdr=bool(_MATROSKA_HDR.search(head)), alpha=_MATROSKA_ALPHA in head)
         try:
-            return _Mp4(file).track()
-        except (LookupError, struct.error):
+            return _mp4_track(Boxes(file))
+        except DAMAGE:
             return Track()
 
 
-class _Mp4:
-    """Reads boxes of ISO/IEC 14496-12, the layout of MP4 and QuickTime files."""
+def frame_durations(file: BinaryIO) -> Iterator[float]:
+    """The seconds for which each frame of an animated WebP or PNG shows. Other files have none."""
+    for kind, content in chunks(file):
+        check_wanted()
+        if kind == b"ANMF":
+            seconds = int.from_bytes(content[12:15], "little") / 1000
+        elif kind == b"fcTL":
+            seconds = int.from_bytes(content[20:22]) / (int.from_bytes(content[22:24]) or 100)
+        else:
+            continue
+        yield seconds if seconds > _TOO_BRIEF_SECONDS else _SLOWED_SECONDS
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._size = file.seek(0, io.SEEK_END)
 
-    def track(self) -> Track:
-        whole = (0, self._size)
-        movie = self._find(whole, b"moov")
-        for kind, track in self._boxes(movie):
-            if kind == b"trak" and self._read(track, b"mdia", b"hdlr")[8:12] == b"vide":
-                description = self._read(track, b"mdia", b"minf", b"stbl", b"stsd")
-                return Track(
-                    seconds=self._shown_seconds(movie, track),
-                    mirror=_mirror(self._read(track, b"tkhd")),
-                    hdr=_MP4_HDR.search(description) is not None,
-                    cut_short=any(
-                        kind == b"mdat" and end > self._size
-                        for kind, (_, end) in self._boxes(whole)
-                    ),
-                )
-        return Track()
+def _mp4_track(boxes: Boxes) -> Track:
+    movie = boxes.find(boxes.whole, b"moov")
+    for kind, track in boxes.within(movie):
+        if kind == b"trak" and boxes.read(track, b"mdia", b"hdlr")[8:12] == b"vide":
+            description = boxes.read(track, b"mdia", b"minf", b"stbl", b"stsd")
+            return Track(
+                seconds=_shown_seconds(boxes, movie, track),
+                mirror=_mirror(boxes.read(track, b"tkhd")),
+                hdr=_MP4_HDR.search(description) is not None,
+                cut_short=any(
+                    kind == b"mdat" and end > boxes.size
+                    for kind, (_, end) in boxes.within(boxes.whole)
+                ),
+            )
+    return Track()
 
-    def _shown_seconds(self, movie: _Span, track: _Span) -> float | None:
-        # A fragmented file's edit list was written before its length was known.
-        if b"mvex" in dict(self._boxes(movie)) or b"edts" not in dict(self._boxes(track)):
-            return None
-        header, edits = self._read(movie, b"mvhd"), self._read(track, b"edts", b"elst")
-        (ticks_a_second,) = struct.unpack_from(">I", header, 20 if header[0] else 12)
-        entries = struct.iter_unpack(">Qqi" if edits[0] else ">Iii", edits[8:])
-        ticks = sum(length for length, start, _ in entries if start >= 0)
-        return float(ticks / ticks_a_second) if ticks and ticks_a_second else None
 
-    def _read(self, span: _Span, *kinds: bytes) -> bytes:
-        for kind in kinds:
-            span = self._find(span, kind)
-        self._file.seek(span[0])
-        return self._file.read(min(span[1] - span[0], _HEAD_BYTES))
-
-    def _find(self, span: _Span, kind: bytes) -> _Span:
-        for found, content in self._boxes(span):
-            if found == kind:
-                return content
-        raise KeyError(kind)
-
-    def _boxes(self, span: _Span) -> Iterator[tuple[bytes, _Span]]:
-        return islice(self._walk(*span), _MOST_BOXES)
-
-    def _walk(self, start: int, end: int) -> Iterator[tuple[bytes, _Span]]:
-        while start + 8 <= min(end, self._size):
-            self._file.seek(start)
-            length, kind = struct.unpack(">I4s", self._file.read(8))
-            header = 16 if length == 1 else 8
-            if length == 1:
-                (length,) = struct.unpack(">Q", self._file.read(8))
-            length = length or end - start
-            if length < header:
-                return
-            yield kind, (start + header, start + length)
-            start += length
+def _shown_seconds(boxes: Boxes, movie: Span, track: Span) -> float | None:
+    # A fragmented file's edit list was written before its length was known.
+    if b"mvex" in dict(boxes.within(movie)) or b"edts" not in dict(boxes.within(track)):
+        return None
+    header, edits = boxes.read(movie, b"mvhd"), boxes.read(track, b"edts", b"elst")
+    (ticks_a_second,) = struct.unpack_from(">I", header, 20 if header[0] else 12)
+    entries = struct.iter_unpack(">Qqi" if edits[0] else ">Iii", edits[8:])
+    ticks = sum(length for length, start, _ in entries if start >= 0)
+    return float(ticks / ticks_a_second) if ticks and ticks_a_second else None
 
 
 def _mirror(header: bytes) -> Mirror | None:

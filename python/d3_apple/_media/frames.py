@@ -11,15 +11,16 @@ from PIL import Image
 from .._core.errors import MediaError, naming
 from .images import Still
 from .inputs import MediaOptions, Video, is_array
-from .pixels import as_array, resize_image, white_level
-from .sampling import choose_own, pair_up
+from .pixels import as_array, white_level
+from .sampling import choose_own, pair_up, warn_if_thinned
 from .sources import BYTES, is_encoded
 from .visuals import Visual, count_tokens, frame_size
 
 
 class OwnFrames:
-    def __init__(self, video: Video, options: MediaOptions) -> None:
+    def __init__(self, video: Video, name: str, options: MediaOptions) -> None:
         frames = _frames(video.frames)
+        self._name = name
         self._bgr = video.bgr
         self._options = options
         self._choice = choose_own(len(frames), _times(video.timestamps, len(frames)))
@@ -37,15 +38,18 @@ class OwnFrames:
         contents = (still.content for still in self._stills.values())
         white = white_level(content for content in contents if isinstance(content, np.ndarray))
         frames = []
-        first: tuple[int, int] | None = None
+        sizes: list[tuple[int, int]] = []
+
+        def fit(height: int, width: int) -> tuple[int, int]:
+            sizes.append((height, width))
+            return self._options.size(partial(frame_size, height, width, len(self._stills)))
+
         for index, still in self._stills.items():
             with naming(f"frame {index}"):
-                image = still.read(self._bgr, white)
-            size = image.height, image.width
-            if size != (first := first or size):
-                raise _unequal(index, size, first)
-            fitted = self._options.size(partial(frame_size, *size, len(self._stills)))
-            frames.append(resize_image(image, *fitted))
+                frames.append(still.read(fit, self._bgr, white))
+            if sizes[-1] != sizes[0]:
+                raise _unequal(index, sizes[-1], sizes[0])
+        warn_if_thinned(self._name, self._choice)
         return pair_up(frames, self._choice.times)
 
 

@@ -79,6 +79,11 @@ class MediaOptions:
             raise over_limit(self.limits, "picture_pixels", found)
 
 
+def warn(name: str, message: str) -> None:
+    """Tell the user how the model's view of the media item `name` falls short of their own."""
+    warnings.warn(f"{name}: {message}", D3Warning, stacklevel=2)
+
+
 def is_array(value: object) -> bool:
     """NumPy's strings have a shape too, but they are paths and files like any others."""
     shaped = hasattr(value, "shape") and hasattr(value, "dtype")

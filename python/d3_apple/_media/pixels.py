@@ -1,18 +1,18 @@
 """From a decoded image or an array to sRGB bytes as a viewer shows them, and resizing those."""
 
-import io
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image
 
 from .._core.cores import spread
-from .._core.errors import D3Warning, MediaError
+from .._core.errors import MediaError
 from .._core.types import Pixels
+from .colour import in_srgb
+from .image_files import load, refuse_raw
 from .inputs import is_array
 
 _BAND_PIXELS = 2**17
@@ -31,14 +31,6 @@ _CHANNELS = (1, 3, 4)
 _ROUNDING = 0.01
 # Fractions that peak between 1 and this may be a dark image, or an overshoot of 0 to 1.
 _PLAINLY_BYTES = 16
-
-# HEIC may name its colours by the code points of ITU-T H.273 in place of a profile.
-_DISPLAY_P3 = 12
-_HDR_CURVES = (16, 18)
-_P3_TO_SRGB = np.array(
-    [[1.22494, -0.22494, 0], [-0.04206, 1.04206, 0], [-0.01964, -0.07864, 1.09827]], np.float32
-)
-_STRIP_ROWS = 256
 
 
 def resize(pixels: Pixels, height: int, width: int) -> Pixels:
@@ -91,10 +83,15 @@ def to_rgb(frame: object, bgr: bool = False, like_upstream: bool = False) -> Pix
 
 def rgb_image(image: Image.Image, like_upstream: bool = False) -> Image.Image:
     """The image in RGB, which is `image` itself if nothing had to change."""
-    image.load()
     if not like_upstream:
-        turn = _turn(image)
-        image = _on_white(_in_srgb(_eight_bit(image)))
+        refuse_raw(image)
+    image = load(image)
+    if not like_upstream:
+        # One step at a time, so that each frees the copy that the step before it made.
+        turn, info = _turn(image), image.info
+        image = _eight_bit(image)
+        image = in_srgb(image, info)
+        image = _on_white(image)
         if turn is not None:
             image = image.transpose(turn)
     elif image.mode == "P" and image.has_transparency_data:
@@ -124,55 +121,13 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 def _on_white(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
         return image
-    layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    if image.mode == "La":
+        image = image.convert("LA")
+    if image.mode != "RGBA":
+        image = image.convert("RGBA")
     page = Image.new("RGB", image.size, "white")
-    page.paste(layer, mask=layer)
+    page.paste(image, mask=image)
     return page
-
-
-def _in_srgb(image: Image.Image) -> Image.Image:
-    """An 8-bit image with its colour space applied; `image` itself if that changes nothing."""
-    # A grey profile only bends the tone curve, and is left alone.
-    if image.mode not in ("RGB", "RGBA", "P", "CMYK"):
-        return image
-    if profile := image.info.get("icc_profile"):
-        return _from_profile(image, profile)
-    codes = image.info.get("nclx_profile") or {}
-    if codes.get("transfer_characteristics") in _HDR_CURVES:
-        warnings.warn(
-            "an HDR image could not be converted, so the model sees washed-out colours; "
-            "export it as SDR",
-            D3Warning,
-            stacklevel=2,
-        )
-    elif codes.get("color_primaries") == _DISPLAY_P3 and image.mode in ("RGB", "RGBA"):
-        return _from_display_p3(image)
-    return image
-
-
-def _from_profile(image: Image.Image, profile: bytes) -> Image.Image:
-    # A damaged profile, or one for another colour space, is ignored as viewers ignore it.
-    with suppress(ImageCms.PyCMSError, OSError, TypeError, ValueError):
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" in (source.profile.profile_description or "").lower():
-            return image
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-        colours = image if image.mode in (mode, "CMYK") else image.convert(mode)
-        srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(colours, source, srgb, outputMode=mode) or image
-    return image
-
-
-def _from_display_p3(image: Image.Image) -> Image.Image:
-    levels = np.linspace(0, 1, 256, dtype=np.float32)
-    to_light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
-    pixels = np.array(image)
-    for top in range(0, image.height, _STRIP_ROWS):  # A whole photo in floats would take gigabytes.
-        strip = pixels[top : top + _STRIP_ROWS, :, :3]
-        light = (to_light[strip] @ _P3_TO_SRGB.T).clip(0, 1)
-        coded = np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
-        strip[:] = np.rint(coded * 255)
-    return Image.fromarray(pixels)
 
 
 def as_array(value: object) -> NDArray[Any]:

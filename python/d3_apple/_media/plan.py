@@ -54,16 +54,20 @@ def plan_media(images: object, videos: object, options: MediaOptions) -> MediaPl
     with ExitStack() as cleanup:
         for index, value in enumerate(stills):
             with naming(name := _name(f"images[{index}]", value)):
-                media.append((name, _plan_image(value, options)))
-        video_tokens = 0
+                media.append((name, _plan_image(value, name, options)))
+        video_tokens = video_pixels = 0
         for index, value in enumerate(clips):
             with naming(name := _name(f"videos[{index}]", value)):
-                video = _plan_video(value, name, options, cleanup)
+                video, pixels = _plan_video(value, name, options, cleanup)
                 media.append((name, video))
                 video_tokens += video.tokens
                 if video_tokens > limits.video_tokens:
                     found = f"this brings the videos to {video_tokens:,} tokens"
                     raise over_limit(limits, "video_tokens", found)
+                video_pixels += pixels
+                if video_pixels > limits.video_pixels:
+                    found = f"the videos' frames hold {video_pixels:,} pixels or more to decode"
+                    raise over_limit(limits, "video_pixels", found)
         return MediaPlan(media, cleanup.pop_all())
 
 
@@ -84,21 +88,25 @@ def _name(place: str, value: object) -> str:
 # Pillow and OpenCV are imported below only when a request needs them.
 
 
-def _plan_image(value: object, options: MediaOptions) -> _MediaItem:
+def _plan_image(value: object, name: str, options: MediaOptions) -> _MediaItem:
     from .images import StillImage
 
-    return StillImage(value, options)
+    return StillImage(value, name, options)
 
 
-def _plan_video(value: Any, name: str, options: MediaOptions, cleanup: ExitStack) -> _MediaItem:
+def _plan_video(
+    value: Any, name: str, options: MediaOptions, cleanup: ExitStack
+) -> tuple[_MediaItem, int]:
+    """The video, and the pixels of all the frames that must be decoded to sample a file."""
     if is_encoded(value):
         from .clips import Clip
 
-        return Clip(resolve(value, options.limits), name, options, cleanup)
+        clip = Clip(resolve(value, options.limits), name, options, cleanup)
+        return clip, clip.file.pixels
     if isinstance(value, Video | Sequence) or is_array(value):
         from .frames import OwnFrames
 
-        return OwnFrames(value if isinstance(value, Video) else Video(value), options)
+        return OwnFrames(value if isinstance(value, Video) else Video(value), name, options), 0
     raise MediaError(
         "a video is a path, a URL, bytes, a list or array of frames, or a Video, "
         f"not {type(value).__name__}"

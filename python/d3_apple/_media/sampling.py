@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.types import Pixels
+from .inputs import warn
 from .visuals import FramePair, Visual
 
 SAMPLE_RATE = 2
@@ -17,11 +18,13 @@ _JITTER_SECONDS = 0.05
 # Matroska's count comes from its length, which a sound track can stretch by this much. Such a
 # file is ordinary, and is sampled as upstream samples it.
 _PADDING_SECONDS = 0.5
+_STAMP_SECONDS = 0.001  # Containers round a frame's time by up to this.
+_NOTABLE_GAP_SECONDS = 2  # long enough for someone to cross the view unseen
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Rising indices of frames, and the time of each in seconds."""
+    """Indices of frames in order, and the time of each in seconds. A held frame may recur."""
 
     indices: list[int]
     times: list[float]
@@ -48,6 +51,13 @@ def by_time(times: NDArray[np.float64], count: int) -> Choice:
     return Choice(indices, [float(times[index]) for index in indices])
 
 
+def on_screen(times: NDArray[np.float64], last: float, count: int) -> Choice:
+    """The frame that a player shows at each of `count` moments, evenly spaced up to `last`."""
+    moments = np.linspace(0, last, count)
+    indices = np.searchsorted(times, moments + _STAMP_SECONDS, "right") - 1
+    return Choice(indices.tolist(), moments.tolist())
+
+
 def choose_own(total: int, times: NDArray[np.float64] | None) -> Choice:
     """Choose among a caller's frames, which are all kept unless there are too many."""
     count = min(total, MAX_FRAMES)
@@ -67,16 +77,29 @@ def choose_by_header(claimed: int, total: int, rate: float, most: int = MAX_FRAM
 
 
 def choose_in_file(
-    times: Sequence[float], claimed: int, rate: float, most: int = MAX_FRAMES
+    times: Sequence[float], claimed: int, rate: float, end: float | None, most: int = MAX_FRAMES
 ) -> Choice:
-    """Choose among frames at these `rising` times, given the header's count and rate."""
+    """Choose among frames at these `rising` times, given the file's count, rate and end."""
     total, real = len(times), np.asarray(times, np.float64)
     if np.abs(real - np.arange(total) / rate).max() <= _JITTER_SECONDS:
         near = claimed > 0 and abs(claimed - total) / rate <= _PADDING_SECONDS
         return choose_by_header(claimed if near else total, total, rate, most)
-    # The last frame is taken to last as long as the one before it.
-    seconds = round(2 * times[-1] - times[-2], 3)
-    return by_time(real, frame_count(seconds, total, most))
+    if end is not None and end - times[-1] > 1 / SAMPLE_RATE:  # The last frame is held.
+        seconds, last = end, end - 1 / SAMPLE_RATE
+    else:  # It is taken to last as long as the one before it, within a sample's time.
+        seconds, last = times[-1] + min(times[-1] - times[-2], 1 / SAMPLE_RATE), times[-1]
+    return on_screen(real, last, frame_count(round(seconds, 3), most, most))
+
+
+def warn_if_thinned(name: str, choice: Choice) -> None:
+    """Say so if frames were left out for long enough to hide an event."""
+    gap = np.diff(choice.times)[np.diff(choice.indices) > 1].max(initial=0)
+    if round(gap, 1) > _NOTABLE_GAP_SECONDS:
+        warn(
+            name,
+            f"the model sees only {len(choice.indices)} frames, up to {gap:.1f} s apart, and "
+            "misses what happens between them; d3 watch looks at all of a video",
+        )
 
 
 def rising(stamps: Sequence[float], rate: float) -> list[float]:

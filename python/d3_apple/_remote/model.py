@@ -19,7 +19,7 @@ from .replies import blamed_questions, error_for, is_too_long, read_answer, serv
 from .uploads import Uploads
 
 _VLLM_QUESTIONS = 64
-_LIMITS_ON_TOKENS = ("prompt_tokens", "video_tokens")
+_SERVER_LIMITS = ("prompt_tokens", "video_tokens", "video_pixels")
 
 
 def connect(
@@ -28,7 +28,7 @@ def connect(
     """`model_options` are those of `load` that only the server's own start can set."""
     asked = [name for name, value in model_options.items() if value not in (None, False)]
     flags = [f"--{name.replace('_', '-')}" for name in asked]
-    for name in _LIMITS_ON_TOKENS:
+    for name in _SERVER_LIMITS:
         if getattr(limits, name) != getattr(Limits(), name):
             flags.append(f"--limit {name}")
     if flags:

@@ -1,12 +1,14 @@
 """A caller's media as data URLs, from which a server gets the pixels that a local model would.
 
-Files go as they are. Arrays, PIL images and frames go without loss, at the size the model sees.
+Files go as they are, unless another maker's server would misread them. Those, arrays, PIL images
+and frames go without loss, at the size the model sees.
 """
 
 import base64
 import io
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,8 +24,7 @@ from .._media import MediaOptions, Video
 from .._media.frames import OwnFrames
 from .._media.images import Still
 from .._media.inputs import is_array
-from .._media.pixels import resize_image
-from .._media.sampling import SAMPLE_RATE
+from .._media.sampling import SAMPLE_RATE, warn_if_thinned
 from .._media.sources import Source, is_encoded, open_source, resolve, short_name
 from .._media.visuals import Visual, image_size
 from .replies import Served
@@ -53,7 +54,7 @@ class Uploads:
                 place, file = f"{field}[{index}]", short_name(value)
                 self._names[place] = name = f"{place} ({file})" if file else place
                 with naming(name):
-                    encoded = self._image(value) if field == "images" else self._video(value, name)
+                    encoded = (self._image if field == "images" else self._video)(value, name)
                 self.fields.setdefault(field, []).append(encoded)
 
     def with_file_name(self, message: str) -> str:
@@ -61,14 +62,16 @@ class Uploads:
         place, colon, rest = message.partition(":")
         return self._names.get(place, place) + colon + rest
 
-    def _image(self, value: object) -> str:
-        still = Still(value, self._options)
-        if isinstance(still.content, Path | bytes):
+    def _image(self, value: object, name: str) -> str:
+        still, is_ours = Still(value, self._options), self._served.is_ours
+        if isinstance(still.content, Path | bytes) and (is_ours or not still.is_hdr):
             content = self._read(still.content)
             if media_type := _type_of(content, _IMAGE_TYPES):
+                if not is_ours:  # Ours says so itself.
+                    still.warn_if_animated(name)
                 return _data_url(media_type, content)
-        image = still.read()
-        return _png(resize_image(image, *self._size_to_send(image.height, image.width)))
+        still.warn_if_animated(name)
+        return _png(still.read(self._size_to_send))
 
     def _size_to_send(self, height: int, width: int) -> tuple[int, int]:
         size = self._options.size(partial(image_size, height, width))
@@ -81,15 +84,16 @@ class Uploads:
     def _video(self, value: Any, name: str) -> object:
         if is_encoded(value):
             content = self._read(resolve(value, self._options.limits))
-            return _data_url(_type_of(content, _VIDEO_TYPES) or "video/mp4", content)
-        if not (isinstance(value, Video | Sequence) or is_array(value)):
+            if self._served.is_ours or not (visual := self._decoded_if_unusual(content, name)):
+                return _data_url(_type_of(content, _VIDEO_TYPES) or "video/mp4", content)
+        elif isinstance(value, Video | Sequence) or is_array(value):
+            video = value if isinstance(value, Video) else Video(value)
+            visual = OwnFrames(video, name, self._options).decode()
+        else:
             raise MediaError(
                 "a video is a path, a URL, bytes, a list or array of frames, or a Video, "
                 f"not {type(value).__name__}"
             )
-        visual = OwnFrames(
-            value if isinstance(value, Video) else Video(value), self._options
-        ).decode()
         if not self._served.is_ours:
             return _data_url("video/x-matroska", _as_file(visual, name))
         # A pair is labelled with the mean of its two times, so both frames can carry that.
@@ -97,6 +101,19 @@ class Uploads:
             "frames": [_png(frame) for pair in visual.pairs for frame in (pair.first, pair.second)],
             "timestamps": np.repeat(visual.times or (), 2).tolist(),
         }
+
+    def _decoded_if_unusual(self, content: bytes, name: str) -> Visual | None:
+        from .._media.clips import Clip  # OpenCV loads only once there is a video file.
+
+        with ExitStack() as cleanup:
+            try:
+                clip = Clip(content, name, self._options, cleanup)
+            except MediaError:  # The server may read what we cannot, or will say why not.
+                return None
+            if not clip.file.is_ordinary:
+                return clip.decode()
+        warn_if_thinned(name, clip.planned)
+        return None
 
     def _read(self, source: Source) -> bytes:
         limits = self._options.limits

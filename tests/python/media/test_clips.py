@@ -8,17 +8,19 @@ import pytest
 from PIL import Image
 
 from d3_apple._core.errors import D3Warning, MediaError
-from d3_apple._media import MediaOptions, capture, clips, plan_media
+from d3_apple._media import MediaOptions, Video, capture, plan_media, video_files
 from d3_apple._media.containers import Track, read_track
 from support.media import (
+    BLUE,
+    GREEN,
     MEDIA,
     QUARTERS,
     RED,
+    animation,
     corners,
     distance,
     encoded,
     frames_of,
-    quarters,
     read_video,
     write_clip,
 )
@@ -47,11 +49,11 @@ def assert_sampled_by_index(visual, frames, total, rate):
 def passes(monkeypatch):
     opened = []
 
-    def open_frames(path, **settings):
+    def open_frames(path, *settings):
         opened.append(path)
-        return capture.open_frames(path, **settings)
+        return capture.open_frames(path, *settings)
 
-    monkeypatch.setattr(clips, "open_frames", open_frames)
+    monkeypatch.setattr(video_files, "open_frames", open_frames)
     return opened
 
 
@@ -90,7 +92,7 @@ def test_planning_counts_only_the_visible_frames_and_decodes_none(passes):
 
 
 def test_a_second_pass_mends_a_wrong_forecast(monkeypatch, passes):
-    monkeypatch.setattr(clips, "read_track", lambda path: Track())
+    monkeypatch.setattr(video_files, "read_track", lambda path: Track())
     frames, _, rate = decode_all(MEDIA / "trim.mp4")
     with pytest.warns(D3Warning, match="4.0 s"):
         assert_sampled_by_index(read_video(MEDIA / "trim.mp4"), frames, 120, rate)
@@ -169,20 +171,86 @@ def test_hdr_is_converted_or_warned_about():
 
 
 def test_hdr_warns_where_opencv_cannot_convert_it(monkeypatch):
-    monkeypatch.setattr(clips, "converts_hdr", lambda: False)
-    monkeypatch.setattr(clips, "read_track", lambda path: Track(hdr=True))
+    monkeypatch.setattr(video_files, "converts_hdr", lambda: False)
+    monkeypatch.setattr(video_files, "read_track", lambda path: Track(hdr=True))
     with pytest.warns(D3Warning, match=r"videos\[0\] \(one.mp4\): .*HDR"):
         read_video(MEDIA / "one.mp4")
 
 
-def test_a_gif_keeps_its_own_timing():
-    stills = [quarters().rotate(180 * (index % 2)) for index in range(4)]
-    data = encoded(
-        stills[0], "GIF", save_all=True, append_images=stills[1:], duration=[100, 900, 2000, 100]
-    )
-    visual = read_video(data)
-    assert visual.times == pytest.approx([0.05, 2.0])
-    assert np.array_equal(frames_of(visual), [np.asarray(still) for still in stills])
+def reds(visual):
+    return "".join("R" if distance(frame[9, 9], RED) < 9 else "." for frame in frames_of(visual))
+
+
+@pytest.mark.parametrize("kind", ["GIF", "WEBP", "PNG"])
+def test_an_animation_gives_the_frame_on_screen_at_each_moment(kind):
+    visual = read_video(animation(kind, [BLUE, RED, BLUE, RED], [100, 900, 2000, 2000]))
+    assert reds(visual) == ".R....RRRR"
+    assert visual.times == pytest.approx([second + 0.25 for second in range(5)])
+
+
+def test_a_frame_held_between_two_moments_is_not_passed_over_for_a_nearer_stamp():
+    # The moments are 2 s apart. Red shows from 18.3 to 20.7 s, and the next stamp is nearer to 20.
+    colours = [BLUE, GREEN, RED, BLUE, GREEN]
+    visual = read_video(animation("GIF", colours, [18_200, 100, 2400, 41_300, 100]))
+    assert reds(visual) == "." * 10 + "R" + "." * 21
+
+
+@pytest.mark.parametrize(("name", "before"), [("held_end.mov", 4), ("held_trimmed.mov", 2)])
+def test_a_held_last_frame_lasts_to_the_end(name, before):
+    visual = read_video(MEDIA / name)
+    assert reds(visual) == "." * before + "R" * 20
+    assert visual.times[-1] == pytest.approx(before / 2 + 9.25, abs=0.06)
+
+
+@pytest.mark.parametrize("kind", ["WEBP", "PNG"])
+def test_an_even_animation_gives_each_frame_on_white(kind):
+    visual = read_video(animation(kind, [RED, (*RED, 0), BLUE, GREEN], 500))
+    assert [tuple(frame[0, 0]) for frame in frames_of(visual)] == [RED, (255,) * 3, BLUE, GREEN]
+    assert visual.times == (0.25, 1.25)
+
+
+def test_an_animated_pngs_fallback_image_is_not_a_frame():
+    assert reds(read_video(animation("PNG", [BLUE, RED, BLUE], 500, default_image=True))) == "R."
+
+
+def test_an_animation_that_is_cut_short_says_so():
+    data = animation("PNG", [RED, BLUE, GREEN, RED], 1000)
+    with pytest.warns(D3Warning, match="cut short"):
+        assert reds(read_video(data[: data.rindex(b"fdAT") + 12]))[0] == "R"
+
+
+def test_oblong_pixels_get_the_shape_that_a_player_shows():
+    data = bytearray((MEDIA / "anamorphic.mp4").read_bytes())
+    frame = read_video(data).pairs[0].first
+    assert frame.shape == (192, 320, 3) and distance(corners(frame), QUARTERS) <= 3
+    assert read_video(data, like_upstream=True).pairs[0].first.shape == (192, 160, 3)
+    for b, c in ((1, -1), (1, 1)):  # turned, and turned with a mirror
+        struct.pack_into(">5i", data, data.index(b"tkhd") + 44, 0, b << 16, 0, c << 16, 0)
+        assert read_video(data).pairs[0].first.shape == (320, 192, 3)
+
+
+def test_a_videos_transparency_lies_on_white():
+    frame = read_video(MEDIA / "alpha.mov").pairs[0].first
+    assert (frame[0, 0] == 255).all() and (frame[32, 32] <= 1).all()
+    assert (read_video(MEDIA / "alpha.mov", like_upstream=True).pairs[0].first <= 1).all()
+
+
+def test_padding_is_not_taken_for_transparency():
+    assert reds(read_video(MEDIA / "padded.avi")) == "RR"
+
+
+def test_transparency_that_opencv_drops_is_named():
+    with pytest.warns(D3Warning, match=r"videos\[0\] \(alpha.webm\): .*transparency"):
+        read_video(MEDIA / "alpha.webm")
+    read_video(MEDIA / "alpha.webm", like_upstream=True)
+
+
+def test_a_long_video_says_how_far_apart_its_frames_are(tmp_path):
+    frames = np.zeros((156, 32, 32, 3), np.uint8)
+    for video in (write_clip(tmp_path / "long.mp4", frames, 1), Video(frames, np.arange(156))):
+        with pytest.warns(D3Warning, match=r"^videos\[0\].*32 frames, up to 5.0 s apart.*d3 watch"):
+            read_video(video)
+    read_video(Video(frames[:32], 60 * np.arange(32)))  # None is left out.
 
 
 def test_a_transparent_gif_lies_on_white():

@@ -8,16 +8,21 @@ import pytest
 from PIL import Image, ImageCms
 
 from d3_apple._core.errors import D3Warning, MediaError
+from d3_apple._media.image_files import read_colour_codes
 from d3_apple._media.pixels import to_rgb
 from support.media import (
+    BLUE,
     MEDIA,
     QUARTERS,
+    RED,
+    animation,
     corners,
     distance,
     encoded,
     noise,
     quarters,
     read_image,
+    with_codes,
 )
 
 # How a camera stores the upright image under each orientation tag.
@@ -98,10 +103,19 @@ def test_grey_modes(mode, value, level):
     assert (read_image(encoded(Image.new(mode, (8, 8), value), "TIFF")) == level).all()
 
 
-@pytest.mark.parametrize("kind", ["MPO", "GIF", "TIFF", "PNG"])
+@pytest.mark.parametrize("kind", ["MPO", "TIFF"])
 def test_the_first_of_several_images_is_read(kind):
     data = encoded(quarters(), kind, save_all=True, append_images=[quarters().rotate(180)])
     assert is_upright(read_image(data))
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP"])
+def test_an_animation_given_as_an_image_says_so(kind):
+    data = animation(kind, [RED, BLUE], 500)
+    with pytest.warns(D3Warning, match=r"^images\[0\]: .*first frame; pass it as a video"):
+        assert tuple(read_image(data)[0, 0]) == RED
+    (chosen := Image.open(io.BytesIO(data))).seek(1)
+    assert tuple(read_image(chosen)[0, 0]) == BLUE
 
 
 def test_transparency_lies_on_white():
@@ -134,9 +148,84 @@ def test_display_p3_in_heic_becomes_srgb():
         assert distance(read_image(heic(P3_RED, **settings))[0, 0], QUARTERS[0]) <= 3
 
 
-def test_an_hdr_image_warns():
-    with pytest.warns(D3Warning, match="HDR"):
-        read_image(heic(P3_RED, color_primaries=9, transfer_characteristics=18))
+def test_display_p3_named_by_code_points_becomes_srgb():
+    data = with_codes(Image.new("RGB", (8, 8), P3_RED), 12, 13)
+    assert distance(read_image(data)[0, 0], RED) <= 2
+
+
+# sRGB's red and near white, with SDR's white at 203 nits, as BT.2100 codes them in 8 bits.
+HDR = {
+    16: {(220, 30, 30): (127, 81, 63), (235, 235, 235): (143, 143, 143)},
+    18: {(220, 30, 30): (165, 65, 39), (235, 235, 235): (184, 184, 184)},
+}
+
+
+@pytest.mark.parametrize("transfer", HDR)
+def test_hdr_becomes_sdr_by_every_route(transfer, tmp_path):
+    for shown, coded in HDR[transfer].items():
+        image, path = Image.new("RGB", (8, 8), coded), tmp_path / "hdr.png"
+        path.write_bytes(data := with_codes(image, 9, transfer))
+        with Image.open(path) as loaded:
+            loaded.load()
+        unread = Image.open(io.BytesIO(data))
+        profile = display_p3_profile() + b"cicp\0\0\0\0" + bytes([9, transfer, 0, 1])
+        for route in (data, path, loaded, unread, unread, encoded(image, icc_profile=profile)):
+            assert distance(read_image(route)[0, 0], shown) <= 4
+        assert distance(to_rgb(Image.open(io.BytesIO(data)))[0, 0], shown) <= 4
+        assert tuple(read_image(data, like_upstream=True)[0, 0]) == coded
+        photo = heic(coded, color_primaries=9, transfer_characteristics=transfer)
+        assert distance(read_image(photo)[0, 0], shown) <= 12  # The curve magnifies HEVC's loss.
+
+
+def test_hdr_avif_becomes_sdr():
+    red, _, blue, grey = corners(read_image(MEDIA / "pq.avif"))
+    assert distance([red, blue, grey], [RED, BLUE, QUARTERS[3]]) <= 5
+
+
+def test_codes_that_are_not_the_primary_items_are_ignored():
+    data = bytearray((MEDIA / "pq.avif").read_bytes())
+    assert read_colour_codes(io.BytesIO(data)) == (9, 16)
+    data[data.index(b"pitm") + 9] += 1
+    assert read_colour_codes(io.BytesIO(data)) is None
+
+
+def test_highlights_keep_their_order_below_white():
+    greys = [Image.new("L", (8, 8), level) for level in (148, 166, 192)]  # 200, 400 and 1,000 nits
+    levels = [read_image(with_codes(grey, 9, 16))[0, 0, 0] for grey in greys]
+    assert 240 < levels[0] < levels[1] < levels[2] < 255
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"progressive": True}, {"restart_marker_blocks": 1}], ids=str
+)
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(settings):
+    data = encoded(Image.fromarray(noise(64, 64, 3)), "JPEG", **settings)
+    for cut in (data[:-1], data[:-2], Image.open(io.BytesIO(data[:-2]))):
+        assert np.array_equal(read_image(cut), read_image(data))
+    at_a_restart = data.rindex(b"\xff\xd3") if "restart_marker_blocks" in settings else -40
+    for end in (at_a_restart, -100, len(data) // 2):
+        with pytest.raises(MediaError, match="damaged"):
+            read_image(data[:end])
+
+
+@pytest.mark.parametrize("tags", [{50706: b"\1\4\0\0"}, {254: 1, 330: 8}], ids=["DNG", "NEF"])
+def test_a_raw_files_thumbnail_is_not_taken_for_the_photo(tags):
+    data = encoded(Image.new("RGB", (20, 16), RED), "TIFF", tiffinfo=tags)
+    for read in (read_image, lambda data: to_rgb(Image.open(io.BytesIO(data)))):
+        with pytest.raises(MediaError, match=r"raw file.*export it as JPEG"):
+            read(data)
+    assert tuple(read_image(data, like_upstream=True)[0, 0]) == RED
+
+
+def test_an_avif_with_a_repeated_box_says_to_save_it_again():
+    data = bytearray((MEDIA / "pq.avif").read_bytes())
+    start = data.index(b"ipma") - 4
+    box = data[start : start + int.from_bytes(data[start : start + 4])]
+    data[start:start] = box
+    for at in (data.index(b"meta") - 4, data.index(b"iprp") - 4):
+        data[at : at + 4] = (int.from_bytes(data[at : at + 4]) + len(box)).to_bytes(4)
+    with pytest.raises(MediaError, match=r"two ipma boxes.*save it again"):
+        read_image(data)
 
 
 def test_damaged_metadata_does_not_lose_the_image():
@@ -217,6 +306,7 @@ def test_grey_arrays_are_converted():
         (np.zeros((8, 8), complex), "complex128"),
         (None, "not NoneType"),
         (b"", "empty"),
+        (b"\0\0\0\x18ftypcrx ", "raw file"),
         (b"<html>Not found</html>", "not a JPEG"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n", "not a JPEG"),
         (MEDIA / "one.mp4", "pass it as a video"),

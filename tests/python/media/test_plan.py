@@ -1,3 +1,4 @@
+import re
 import struct
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from PIL import Image
 from d3_apple._core.errors import LimitError, MediaError, RequestError
 from d3_apple._core.limits import Limits
 from d3_apple._media import MediaOptions, plan_media
-from support.media import MEDIA, encoded, noise, quarters, read_image, read_video
+from support.media import MEDIA, animation, encoded, noise, quarters, read_image, read_video
 
 
 def png_claiming(width, height):
@@ -77,6 +78,19 @@ def test_limits_hold_for_video_files_and_are_inclusive():
     for limits in (Limits(picture_pixels=61_439), Limits(video_tokens=119)):
         with pytest.raises(LimitError, match=r"^videos\[0\] \(sdr709.mp4\)"):
             plan_media(None, [path], MediaOptions(limits=limits))
+
+
+def test_the_pixels_that_a_requests_videos_need_decoded_are_limited():
+    video, pixels = animation("WEBP", ["red", "blue", "red"], 500), 3 * 64 * 64
+    options = MediaOptions(limits=Limits(video_pixels=pixels))
+    with plan_media(None, [video], options):
+        pass
+    with pytest.raises(LimitError, match=r"^videos\[1\]: .*24,576 .*--limit video_pixels=N"):
+        plan_media(None, [video, video], options)
+    with pytest.raises(LimitError, match="video_pixels") as caught:
+        plan_media(None, [MEDIA / "ntsc.mp4"], options)
+    found = int(re.search(r"hold ([\d,]+)", str(caught.value))[1].replace(",", ""))
+    assert found <= 2 * pixels  # The rest of the file was not even scanned.
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "GIF", "WEBP", "BMP"])

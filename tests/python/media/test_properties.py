@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from d3_apple._core.errors import D3Error
 from d3_apple._media import MediaOptions, Video, plan_media
-from support.media import MEDIA, encoded, frames_of, noise, quarters
+from support.media import MEDIA, animation, encoded, frames_of, noise, quarters
 
 seeded = settings(
     derandomize=True,
@@ -30,6 +30,7 @@ CLIPS = [
     for name in ("one.mp4", "trim_between.mp4", "sound.mkv", "no_count.webm", "stream.ts")
 ]
 CLIPS += [encoded(SMALL, "GIF", save_all=True, append_images=[SMALL.rotate(90)])]
+CLIPS += [animation(kind, ["red", "blue", "#0008"], 300) for kind in ("WEBP", "PNG")]
 
 
 def check(images, videos, **options):

@@ -9,12 +9,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 
 import d3_apple
 from d3_apple import BackendError, D3Warning, RequestError, Video
 from d3_apple._remote import connection
 from d3_apple._sample import TEXT_QUESTIONS, scenes
-from support.serving import ONE, PATIENCE, close_to
+from support.media import MEDIA, animation, with_codes
+from support.serving import ONE, PATIENCE, close_to, data_url
 
 FRAMES = scenes.clip(3, "red", (45, 70), frames=5)
 
@@ -122,6 +124,18 @@ def test_frames_go_as_a_lossless_file(remote, tiny_model, count):
 def test_timestamps_are_not_dropped_in_silence(remote):
     with pytest.warns(D3Warning, match=r"videos\[0\]: this server takes no timestamps"):
         remote.system_one("", ONE, videos=[Video(FRAMES, [0, 1, 2, 3, 4])])
+
+
+@pytest.mark.filterwarnings("ignore:.*takes no timestamps")
+def test_files_that_the_server_would_misread_are_decoded_first(remote, peer, tiny_model):
+    hdr = with_codes(Image.new("RGB", (64, 64), (127, 81, 63)), 9, 16)
+    videos = [MEDIA / "one.mp4", MEDIA / "anamorphic.mp4", animation("WEBP", ["red", "blue"], 500)]
+    request = (None, TEXT_QUESTIONS, [hdr], videos)
+    assert remote.system_one(*request) == expected(tiny_model, *request)
+    sent = peer.requests[0]
+    assert sent["videos"][0] == data_url(videos[0].read_bytes(), "video/mp4")
+    assert all(video.startswith("data:video/x-matroska") for video in sent["videos"][1:])
+    assert sent["images"] != [data_url(hdr)]
 
 
 def test_many_questions_go_in_batches(remote, peer):

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from d3_apple._media import MediaOptions, plan_media
 
@@ -52,6 +52,18 @@ def encoded(image, kind="PNG", **settings):
     file = io.BytesIO()
     image.save(file, kind, **settings)
     return file.getvalue()
+
+
+def animation(kind, colours, milliseconds, **settings):
+    first, *rest = (Image.new("RGBA", (64, 64), colour) for colour in colours)
+    settings |= {"save_all": True, "append_images": rest, "duration": milliseconds}
+    return encoded(first, kind, lossless=True, **settings)
+
+
+def with_codes(image, primaries, transfer):
+    """A PNG that names its colour space by code points."""
+    (chunks := PngImagePlugin.PngInfo()).add(b"cICP", bytes([primaries, transfer, 0, 1]))
+    return encoded(image, pnginfo=chunks)
 
 
 def noise(*shape):

@@ -54,7 +54,9 @@ class Capture:
         return True, self._grabbed[:, :, ::-1].copy()
 
     def get(self, what):
-        assert what == cv2.CAP_PROP_POS_MSEC
+        # A webcam gives 0 for what it does not know.
+        unknown = (cv2.CAP_PROP_SAR_NUM, cv2.CAP_PROP_SAR_DEN, cv2.CAP_PROP_CODEC_PIXEL_FORMAT)
+        assert what in (cv2.CAP_PROP_POS_MSEC, *unknown)
         return 0.0
 
     def release(self):

@@ -6,7 +6,7 @@ from PIL import Image
 
 from d3_apple import D3Warning, MediaError, watch
 from d3_apple._media.capture import Reader, open_frames
-from support.media import MEDIA, corners, distance, write_clip
+from support.media import BLUE, MEDIA, RED, animation, corners, distance, write_clip
 from support.watching import RULES, changes, file_server, solid
 
 
@@ -39,7 +39,7 @@ def test_only_sampled_frames_are_converted(model, red_clip, monkeypatch):
 
 @pytest.mark.parametrize("name", ["vfr.mp4", "ntsc.mp4", "stream.ts", "trim.mp4", "no_count.webm"])
 def test_each_slot_gets_the_frame_on_screen(model, monkeypatch, name):
-    with open_frames(MEDIA / name, turn=True) as video:
+    with open_frames(MEDIA / name) as video:
         stamps = np.array(list(video.stamps()))
     # Each frame is replaced by its own time, which a retrieval a frame early or late would miss.
     monkeypatch.setattr(Reader, "retrieve", lambda video: solid(0) + video._capture.get(0) / 1000)
@@ -66,6 +66,45 @@ def test_the_last_frames_are_looked_at_too(model, tmp_path, count, times, last):
     clip = write_clip(tmp_path / "short.mp4", [solid(50 * index) for index in range(count)], 2)
     assert times_of(model, clip) == times
     assert [round(frame.mean() / 50) for frame in model.videos[-1].frames] == last
+
+
+@pytest.mark.parametrize(
+    ("video", "red_from", "red_until", "last"),
+    [
+        ((MEDIA / "held_end.mov").read_bytes(), 2, 12, 11.5),
+        ((MEDIA / "held_trimmed.mov").read_bytes(), 1, 12, 11),
+        *(
+            (animation(kind, [BLUE, RED, BLUE], [1000, 4000, 3000]), 1, 5, 7.5)
+            for kind in ("GIF", "WEBP", "PNG")
+        ),
+    ],
+    ids=["mov", "trimmed", "gif", "webp", "png"],
+)
+def test_a_held_frame_lasts_as_long_as_in_a_player(
+    model, tmp_path, video, red_from, red_until, last
+):
+    (path := tmp_path / "video").write_bytes(video)
+    events = watch(model, path, RULES, looks=True, window=0.5, step=0.5)
+    looks = {e["time"]: e["probabilities"]["red"] > 0.5 for e in events if e["event"] == "look"}
+    assert looks == {time: red_from <= time < red_until for time in np.arange(0, last + 0.1, 0.5)}
+
+
+@pytest.mark.parametrize("name", ["held_end.mov", "anamorphic.mp4", "alpha.mov"])
+def test_a_served_file_is_shown_as_a_local_one(model, name):
+    with file_server({"/video": (MEDIA / name).read_bytes()}) as server:
+        events = watch(model, f"http://{server.host}/video", RULES, looks=True, timeout=60)
+        served = list(events), model.videos[-1].frames
+    assert served[0] == list(watch(model, MEDIA / name, RULES, looks=True))
+    assert np.array_equal(served[1], model.videos[-1].frames)
+
+
+def test_pixels_are_square_and_transparency_is_white(model):
+    times_of(model, MEDIA / "anamorphic.mp4")
+    assert model.videos[-1].frames[0].shape == (192, 320, 3)
+    times_of(model, MEDIA / "alpha.mov")
+    assert (model.videos[-1].frames[0][0, 0] == 255).all()
+    with pytest.warns(D3Warning, match=r"^alpha\.webm: .*transparency"):
+        times_of(model, MEDIA / "alpha.webm")
 
 
 def test_a_rule_that_is_active_at_the_end_gets_no_end(model, tmp_path):

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._core.errors import D3Warning, RequestError, naming
+from ..._media import MediaOptions
 from ..._media.containers import plain_path
+from ..._media.video_files import VideoFile
 from ..._model import Model
 from ..._watch.evaluator import RuleEvaluator
 from ..._watch.rules import Rule, lineage, suggestion
@@ -127,16 +129,15 @@ def _file(fields: Mapping[str, Any], folder: Path) -> File:
 
 def _check_length(file: File, spans: Mapping[str, list[Period]]) -> None:
     """Catches times that were written as frames or milliseconds."""
-    from ..._media.capture import open_packets  # OpenCV loads only once there is a clip.
-
-    with naming(file.name), plain_path(file.path) as path, open_packets(path) as packets:
-        frame, stamps = 1 / packets.header.rate, list(packets.stamps())
-    seconds = max(max(stamps, default=0) - min(stamps, default=0), (len(stamps) - 1) * frame)
+    with naming(file.name), plain_path(file.path) as path:
+        video = VideoFile(path, MediaOptions())
+    frame, stamps = 1 / video.header.rate, video.stamps
+    seconds = max(stamps[-1] - stamps[0] + frame, len(stamps) * frame, video.end or 0)
     for name, periods in spans.items():
-        if periods and periods[-1].start > seconds + frame:
+        if periods and periods[-1].start > seconds:
             raise RequestError(
                 f"rule {name!r}: a span starts at {periods[-1].start:g} s, but {file.name} lasts "
-                f"{seconds + frame:.1f} s; give times in seconds from its start"
+                f"{seconds:.1f} s; give times in seconds from its start"
             )
 
 

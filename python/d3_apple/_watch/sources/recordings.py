@@ -1,21 +1,22 @@
 """A recording, read whole and in its own time: each slot gets the frame that a player shows."""
 
-import warnings
 from abc import abstractmethod
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from ..._core.errors import D3Warning, MediaError, naming
+from ..._core.errors import MediaError, naming
 from ..._core.limits import Limits
+from ..._core.types import Pixels
 from ..._media import MediaOptions
-from ..._media.capture import Reader, converts_hdr, open_frames, open_packets
-from ..._media.containers import Mirror, plain_path, read_track
+from ..._media.containers import plain_path
+from ..._media.inputs import warn
 from ..._media.sources import resolve, short_name
+from ..._media.video_files import NOTABLE_SECONDS, FrameSource, VideoFile, cut_short, undecodable
 from ..sampler import WINDOWS_AHEAD, Frame, Sampler
 from ..trigger import TOLERANCE
 from ..window import FrameWindow
@@ -23,7 +24,8 @@ from . import Source
 from .devices import Device
 
 _Windows = Generator[FrameWindow[Frame], None, None]
-_NOTABLE_LOSS_SECONDS = 0.5
+# Each frame's time to leave the screen, and a way to fetch it.
+_Shown = Iterator[tuple[float, Callable[[], Pixels | None]]]
 
 
 class _Recording(Source):
@@ -45,9 +47,6 @@ class _Recording(Source):
     @abstractmethod
     def _read(self, sampler: Sampler) -> _Windows: ...
 
-    def _warn(self, message: str) -> None:
-        warnings.warn(f"{self.name}: {message}", D3Warning, stacklevel=1)
-
 
 class File(_Recording):
     def __init__(self, path: Path) -> None:
@@ -60,17 +59,19 @@ class File(_Recording):
 
     def _read(self, sampler: Sampler) -> _Windows:
         with plain_path(self.path) as path:
-            track = read_track(path)
-            with open_packets(path) as packets:
-                MediaOptions().check_pixels(packets.header.height, packets.header.width)
-                forecast = sorted(packets.stamps())
-            if track.hdr and not converts_hdr():
-                self._warn("this OpenCV cannot convert HDR video, so colours are washed out")
-            with open_frames(path, turn=track.mirror is None) as video:
-                seconds = yield from _spans(video, sampler, forecast, track.mirror)
-        promised = track.seconds or (forecast[-1] - forecast[0] if forecast else 0)
-        if track.cut_short or seconds < promised - _NOTABLE_LOSS_SECONDS:
-            self._warn(f"the file is damaged or cut short; only {seconds:.1f} s of it were read")
+            file = VideoFile(path, MediaOptions())
+            file.warn_of_losses(self.name)
+            stamps = file.stamps
+            with file.frames() as video:
+                if file.holds_frames:
+                    whole = 1 if file.hides_unknown_frames else len(stamps)
+                    shown = _one_behind(video, len(stamps), file.end or 0, whole)
+                else:
+                    shown = _foretold(video, stamps)
+                seconds = yield from _spans(shown, sampler, file.header.codec)
+        promised = file.track.seconds or stamps[-1] - stamps[0]
+        if file.track.cut_short or seconds < promised - NOTABLE_SECONDS:
+            warn(self.name, cut_short(seconds))
 
 
 class Served(_Recording):
@@ -83,48 +84,69 @@ class Served(_Recording):
         with self._device.connect() as video:
             if video is None:
                 raise MediaError("the server stopped answering; fetch the file and give its path")
-            promised = video.header.frames / video.header.rate
-            seconds = yield from _spans(video, sampler)
-        if seconds < promised - _NOTABLE_LOSS_SECONDS:
-            self._warn(f"only {seconds:.1f} s of {promised:.1f} s could be read")
+            header = video.header
+            promised = header.frames / header.rate
+            shown = _one_behind(video, 0, header.seconds, whole=header.frames)
+            seconds = yield from _spans(shown, sampler, header.codec)
+        if seconds < promised - NOTABLE_SECONDS:
+            warn(self.name, f"only {seconds:.1f} s of {promised:.1f} s could be read")
         elif self._device.was_cut_off():
-            self._warn(f"the connection broke; only {seconds:.1f} s could be read")
+            warn(self.name, f"the connection broke; only {seconds:.1f} s could be read")
 
 
 def _spans(
-    video: Reader, sampler: Sampler, forecast: Sequence[float] = (), mirror: Mirror | None = None
+    shown: _Shown, sampler: Sampler, codec: str
 ) -> Generator[FrameWindow[Frame], None, float]:
     """Yields the windows, and returns how many seconds were read."""
     rate, slot, until = sampler.window.rate, 0, 0.0
-    for until in _shown_until(video, forecast):
+    for until, retrieve in shown:
         if slot and slot / rate + TOLERANCE >= until:
             continue
-        if (pixels := video.retrieve()) is None:
+        if (pixels := retrieve()) is None:
             continue
-        frame = sampler.take(slot / rate, mirror.apply(pixels) if mirror else pixels, bgr=True)
+        frame = sampler.take(slot / rate, pixels, bgr=True)
         while not slot or slot / rate + TOLERANCE < until:
             if span := sampler.add(slot / rate, frame):
                 yield span
             slot += 1
     if not slot:
-        raise MediaError(
-            f"no frame can be decoded: the file is damaged, or this OpenCV lacks its codec "
-            f"({video.header.codec}); upgrade opencv-python, or convert the video to H.264"
-        )
+        raise undecodable(codec)
     if span := sampler.window.finish((slot - 1) / rate):
         yield span
     return until
 
 
-def _shown_until(video: Reader, forecast: Sequence[float]) -> Iterator[float]:
-    """Step through the frames, giving the time at which each leaves the screen.
+def _foretold(video: FrameSource, forecast: Sequence[float]) -> _Shown:
+    """A frame cannot be retrieved once the next is decoded, so the packets' stamps say when."""
+    usual = 1 / video.header.rate
+    for time, stamp in _timed(video, len(forecast)):
+        following = bisect_right(forecast, stamp + TOLERANCE)
+        lasts = forecast[following] - stamp if following < len(forecast) else usual
+        yield time + lasts, video.retrieve
 
-    A frame cannot be retrieved once the next is decoded, so the packets' stamps foretell that time.
+
+def _one_behind(video: FrameSource, expected: int, end: float, whole: int) -> _Shown:
+    """Where stamps are unknown or misleading, each frame is retrieved and kept until the next.
+
+    The last stays until `end`, if at least the `whole` number of frames came.
     """
+    frame, time, count = None, 0.0, 0
+
+    def kept() -> Pixels | None:
+        return frame
+
+    for count, (time, _) in enumerate(_timed(video, expected), 1):
+        if count > 1:
+            yield time, kept
+        frame = video.retrieve()
+    yield (end if count >= whole and end > time else time + 1 / video.header.rate), kept
+
+
+def _timed(video: FrameSource, expected: int) -> Iterator[tuple[float, float]]:
+    """Step through the frames, giving each one's rising time from 0, and its own stamp."""
     usual = 1 / video.header.rate
     first, time = None, -usual
-    for stamp in video.stamps(len(forecast)):
+    for stamp in video.stamps(expected):
         first = stamp if first is None else first
         time = stamp - first if stamp - first > time else time + usual
-        following = bisect_right(forecast, stamp + TOLERANCE)
-        yield time + (forecast[following] - stamp if following < len(forecast) else usual)
+        yield time, stamp
