@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -63,14 +63,19 @@ class Idle(Backend):
         pass
 
 
-def host_seconds(checkpoint: Checkpoint) -> float:
+def host_sized_checkpoint(folder: Path) -> Checkpoint:
+    tokenizer = train_tokenizer(CORPUS)
+    return open_checkpoint(write_random_checkpoint(folder, SHAPE.config(), tokenizer=tokenizer))
+
+
+def host_seconds(checkpoint: Checkpoint, clock: Callable[[], float] = time.perf_counter) -> float:
     model = LocalModel(checkpoint.parts, Idle(checkpoint), HostOptions())
     looks, seconds = WORKLOADS["sliding-look"].arrivals(checkpoint.folder), []
     for _ in range(200):
         look = next(looks)
-        start = time.perf_counter()
+        start = clock()
         model.system_one(**look())
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return statistics.median(seconds)
 
 
@@ -138,14 +143,13 @@ def trace(checkpoint: Checkpoint, optimizations: Optimizations, looks: Iterator[
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
-        tokenizer = train_tokenizer(CORPUS)
-        written = write_random_checkpoint(Path(folder), SHAPE.config(), tokenizer=tokenizer)
-        checkpoint = open_checkpoint(written)
+        checkpoint = host_sized_checkpoint(Path(folder))
         seconds = host_seconds(checkpoint)
         print(f"host work: {seconds * 1000:.1f} ms")
         settings = {f"without {name}": Optimizations(**{name: False}) for name in SWITCHES}
         for name, optimizations in ({"as shipped": Optimizations()} | settings).items():
-            found = trace(checkpoint, optimizations, WORKLOADS["sliding-look"].arrivals(written))
+            looks = WORKLOADS["sliding-look"].arrivals(checkpoint.folder)
+            found = trace(checkpoint, optimizations, looks)
             copies = found.copies().total()
             total = found.operations.total() + copies
             print(f"{name:24}{total:5} operations ({copies} hidden copies), {found.waits} waits")
