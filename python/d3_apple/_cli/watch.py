@@ -17,8 +17,12 @@ def watch(
     flags: ModelFlags,
     # A list, so that a second URL is refused here; the parser would quote it, password and all.
     source: Annotated[
-        list[str], Argument(metavar="SOURCE", help="A camera's number, a URL or a video file.")
-    ],
+        list[str] | None,
+        Argument(metavar="SOURCE", help="A camera's number, a URL or a video file."),
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Watch a site's cameras, in place of SOURCE.")
+    ] = None,
     noul: Annotated[
         list[str] | None, Option(metavar="QUESTION", help="Watch for a yes. Repeat as needed.")
     ] = None,
@@ -72,6 +76,13 @@ def watch(
     from .._watch.settings import MAX_PIXELS, Settings, check_seconds, read_box
     from .watch_run import Outputs, run_watch
 
+    if config is not None:
+        from .site_run import run_site
+
+        run_site(flags, config, json=json, looks=looks)
+        return
+    if not source:
+        raise BadParameter("give a SOURCE, or --config FILE")
     if len(source) > 1:
         raise BadParameter("give one source, and put quotes around a question or a URL")
     if (mask or show_gate) and skip_still is None:

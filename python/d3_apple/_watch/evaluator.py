@@ -39,9 +39,15 @@ class RuleEvaluator:
 
         `epoch` is added to their times for the reader's sake only.
         """
+        return self.judge(window, self.sampler.changed(window), epoch)
+
+    def judge(
+        self, window: FrameWindow[Frame], changed: Collection[str], epoch: float
+    ) -> list[Event]:
+        """As `look`, for a caller that has already asked the sampler what changed."""
         self.schedule.tally["overtaken"] += window.skipped
         self._answered = []
-        transitions = self.schedule.advance(window.time, window, self.sampler.changed(window))
+        transitions = self.schedule.advance(window.time, window, changed)
         events: list[Event] = [self._look_event(epoch)] if self._answered else []
         regular = self.schedule.regular()
         self.sampler.expect({n: time for n, time in self._last_asked.items() if n in regular})

@@ -187,18 +187,7 @@ def read_rules(path: str | os.PathLike[str]) -> dict[str, Rule]:
     """The rules of a TOML file, by name. A mistake is reported with its rule and field."""
     text = read_text(path)
     with naming(source_name(path)):
-        try:
-            document = tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            pasted = "\u201c" in text or "\u00a0" in text
-            hint = "; use straight quotes and plain spaces" if pasted else ""
-            raise RequestError(f"this is not valid TOML: {error}{hint}") from None
-        version = document.pop("version", VERSION)
-        if str(version) != str(VERSION):
-            raise RequestError(
-                f"version is {version!r}, but this release reads only version = {VERSION}; "
-                "correct it, or upgrade d3-apple"
-            )
+        document = read_toml(text, VERSION)
         tables = document.pop("rules", None)
         for key in document:
             advice = _SHAPE if key in _FIELDS else suggestion(key, ["rules", "version"])
@@ -206,6 +195,22 @@ def read_rules(path: str | os.PathLike[str]) -> dict[str, Rule]:
         if not isinstance(tables, dict) or not tables:
             raise RequestError(f"there are no named rules; {_SHAPE}")
         return as_rules({name: _rule(name, table) for name, table in tables.items()})
+
+
+def read_toml(text: str, version: int) -> dict[str, Any]:
+    """A file's keys, but for its `version`, which must be this one or absent."""
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        pasted = "\u201c" in text or "\u00a0" in text
+        hint = "; use straight quotes and plain spaces" if pasted else ""
+        raise RequestError(f"this is not valid TOML: {error}{hint}") from None
+    if str(found := document.pop("version", version)) != str(version):
+        raise RequestError(
+            f"version is {found!r}, but this release reads only version = {version}; "
+            "correct it, or upgrade d3-apple"
+        )
+    return document
 
 
 def as_rules(rules: Rules) -> dict[str, Rule]:
@@ -248,10 +253,16 @@ def _rule(name: str, table: object) -> Rule:
     with naming(f"rule {name!r}"):
         if not isinstance(table, dict):
             raise RequestError(_SHAPE)
-        for key in table:
-            if key not in _FIELDS:
-                advice = suggestion(_SYNONYMS.get(key, key), _FIELDS)
-                raise RequestError(f"unknown field {key!r}; {advice}")
-        if "question" not in table:
-            raise RequestError('question is missing; add question = "..."')
-        return Rule(**table)
+        return rule_from(table)
+
+
+def rule_from(table: Mapping[str, Any], besides: Sequence[str] = ()) -> Rule:
+    """The rule that a file's table describes. The keys in `besides` are the caller's to read."""
+    known = [*_FIELDS, *besides]
+    for key in table:
+        if key not in known:
+            advice = suggestion(_SYNONYMS.get(key, key), known)
+            raise RequestError(f"unknown field {key!r}; {advice}")
+    if "question" not in table:
+        raise RequestError('question is missing; add question = "..."')
+    return Rule(**{key: table[key] for key in table if key not in besides})

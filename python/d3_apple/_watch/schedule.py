@@ -8,8 +8,9 @@ makes all the older ones moot. The changes are exactly those of asking at every 
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from .rules import Rule, parents_first, trigger_of
 from .trigger import TOLERANCE, Change
@@ -44,6 +45,14 @@ class Transition(NamedTuple):
     time: float
     probability: float
     cause: str | None = None
+
+
+class _WouldAsk(Exception):
+    pass
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise _WouldAsk
 
 
 class _Track(Generic[Window]):
@@ -106,6 +115,7 @@ class Schedule(Generic[Window]):
         self._beat = 0  # looks since every rule was last settled
         self.tally = Counter[Fate]()
         self.questions = 0
+        self.resting: Container[str] = ()  # the rules that are not to be asked for now
 
     def advance(self, time: float, window: Window, changed: Container[str]) -> list[Transition]:
         """Take the next window. `changed` names the rules whose part of the scene is not still."""
@@ -134,6 +144,26 @@ class Schedule(Generic[Window]):
         for track in self._tracks.values():
             track.interrupt()
 
+    def reset(self, names: Collection[str]) -> None:
+        """Make these rules inactive, without a transition: the caller has ended them itself."""
+        for name in names:
+            track = self._tracks[name]
+            track.interrupt()
+            track.trigger = replace(track.trigger, active=False)
+
+    def would_ask(self, time: float, window: Window, changed: Container[str]) -> bool:
+        """Whether `advance` would need the model. It is tried on a copy."""
+        trial = copy(self)
+        trial._ask, trial.tally = _refuse, Counter()
+        trial._tracks = {name: copy(track) for name, track in self._tracks.items()}
+        for track in trial._tracks.values():
+            track.kept = track.kept.copy()
+        try:
+            trial.advance(time, window, changed)
+        except _WouldAsk:
+            return True
+        return False
+
     def summary(self) -> str:
         """The looks that were due, and what became of them, in words."""
         skipped = [f"{n:,} {_EXCUSES[fate]}" for fate in _EXCUSES if (n := self.tally[fate])]
@@ -158,6 +188,8 @@ class Schedule(Generic[Window]):
         ]
 
     def _is_due(self, track: _Track[Window], time: float) -> bool:
+        if track.name in self.resting:
+            return False
         return track.is_due(time) and (not track.when or self._tracks[track.when].trigger.active)
 
     def _take(self, look: Look[Window], tracks: Sequence[_Track[Window]]) -> list[_Track[Window]]:

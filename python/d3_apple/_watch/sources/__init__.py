@@ -28,3 +28,11 @@ class Source(Protocol):
 
     def has_overdue_status(self) -> bool:
         """Whether an outage is waiting to be told, so that the look in progress should yield."""
+
+    def newer(self) -> FrameWindow[Frame] | None:
+        """Take the window that has filled since the last was given, if the source is live."""
+        return None
+
+    def stop(self) -> None:
+        """From any thread: make `windows` end, if it could otherwise wait for ever."""
+        return

@@ -80,14 +80,21 @@ class Feed:
                 if self._statuses:
                     return self._statuses.popleft()
                 if self._newest:
-                    span = replace(self._newest, skipped=self._newest.skipped + self._skipped)
-                    self._newest, self._skipped = None, 0
-                    return span
+                    return self.take_ready()
                 if self._error:
                     raise self._error
                 if self._ended:
                     return None
                 self._changed.wait(None if self._offline else self._heard + self._timeout - now)
+
+    def take_ready(self) -> FrameWindow[Frame] | None:
+        """The newest window, without waiting, unless a change of state must be told first."""
+        with self._changed:
+            if self._statuses or not self._newest:
+                return None
+            span = replace(self._newest, skipped=self._newest.skipped + self._skipped)
+            self._newest, self._skipped = None, 0
+            return span
 
     def status_has_waited(self, seconds: float) -> bool:
         """Whether a change of state has been ready for `take` this long."""

@@ -11,7 +11,8 @@ from ..._core.certificates import CertificateError
 from ..._core.errors import MediaError, naming
 from ..._core.login import LoginError
 from ..._media.capture import Reader
-from ..sampler import Sampler
+from ..sampler import Frame, Sampler
+from ..window import FrameWindow
 from . import News, Source
 from .devices import Device
 from .feed import Feed
@@ -33,16 +34,28 @@ class Live(Source):
         self.name, self.is_live = device.name, True
         self._device = device
         self._feed: Feed | None = None
+        self._is_stopped = False
 
     def windows(self, sampler: Sampler) -> News:
         self._feed = Feed(sampler, self._device.timeout)
         with naming(self.name), FrameReader(self._device, self._feed):
-            yield from iter(self._feed.take, None)
+            while not self._is_stopped and (news := self._feed.take()):
+                yield news
+        if self._is_stopped:
+            return
         self._feed, self.is_live = None, False  # It has proved to be a recording.
         yield from Served(self._device).windows(sampler)
 
     def has_overdue_status(self) -> bool:
         return self._feed is not None and self._feed.status_has_waited(_GRACE_SECONDS)
+
+    def newer(self) -> FrameWindow[Frame] | None:
+        return self._feed.take_ready() if self._feed else None
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if feed := self._feed:
+            feed.end()
 
 
 def pauses() -> Iterator[float]:

@@ -1,0 +1,209 @@
+"""One camera of a site: its thread, its health, and where each of its rules stands."""
+
+import threading
+from collections import Counter, deque
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from .._watch.events import Event
+from .._watch.following import follow
+from .._watch.rules import lineage
+from .._watch.schedule import Fate
+from .config import CameraSettings
+from .outputs.couriers import reason_of
+from .recorder import Recorder
+from .run import Run
+from .store.history import SiteEvent
+
+if TYPE_CHECKING:
+    from .service import Service
+
+Health: TypeAlias = Literal["connecting", "online", "offline", "blind", "paused", "finished"]
+
+# After an error that ends a source. Cameras lock an account whose login fails too often.
+_FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 900.0
+_RECENT_LOOKS = 900
+
+
+@dataclass
+class RuleState:
+    start: SiteEvent | None = None  # while it is active
+    is_in_hours: bool = True
+    # Unix time and probability. A deque cannot be iterated while it grows: take its `copy()`.
+    recent: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_RECENT_LOOKS))
+
+    @property
+    def probability(self) -> float | None:
+        return self.recent[-1][1] if self.recent else None
+
+
+class Camera:
+    """Its state changes only under the service's lock, so that events keep their order."""
+
+    def __init__(self, settings: CameraSettings, service: "Service") -> None:
+        self.name, self.settings, self._service = settings.name, settings, service
+        self.health: Health = "paused"
+        self.reason: str | None = None  # why it is offline or blind
+        self.rules = {name: RuleState() for name in settings.rules}
+        self.recorder = Recorder()
+        self.waits: deque[float] = deque(maxlen=100)  # seconds, for its last turns
+        self._run: Run | None = None
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
+        self._earlier = Counter[Fate]()  # the tallies of runs that are over
+        self._to_reset: set[str] = set()  # rules that were ended behind the schedule's back
+        self._origin = 0.0  # the Unix time of a recording's beginning
+
+    def tally(self) -> Counter[Fate]:
+        """What became of each look that was due. Those that are "still" the gate saved."""
+        with self._service.lock:
+            return self._earlier + (self._run.schedule.tally.copy() if self._run else Counter())
+
+    def start(self) -> None:
+        with self._service.lock:
+            self._stopping = threading.Event()
+            self._set_health("connecting")
+            self.keep_hours()
+            self._thread = threading.Thread(
+                target=self._keep_watching, args=[self._stopping], name="d3-camera", daemon=True
+            )
+            self._thread.start()
+
+    def stop(self, reason: str) -> None:
+        """End its active rules, and let go of the source. No event of that run follows."""
+        with self._service.lock:
+            self._stopping.set()
+            self._end_run(reason)
+            self.recorder = Recorder()
+            self._set_health("paused")
+
+    def join(self, seconds: float) -> None:
+        if self._thread:
+            self._thread.join(seconds)
+
+    def keep_hours(self) -> None:
+        """A rule ends with its hours, or with those of a rule that it waits for."""
+        now, hours = self._service.clock(), self.settings.hours
+        with self._service.lock:
+            for name, state in self.rules.items():
+                limits = [hours[one] for one in lineage(self.settings.rules, name) if one in hours]
+                state.is_in_hours = all(now in limit for limit in limits)
+                if not state.is_in_hours:
+                    self._to_reset.add(name)
+                    self._end_rule(name, "its hours ended")
+
+    def before_look(self, run: Run) -> None:
+        """A window has come, on the camera's thread."""
+        with self._service.lock:
+            if run is not self._run:
+                return
+            if self.health == "offline":
+                self._tell({"event": "online", "time": self._now(), "source": run.source.name})
+            elif self.health == "connecting":
+                self._set_health("online")
+            run.schedule.reset(self._to_reset)
+            run.schedule.resting = {n for n, state in self.rules.items() if not state.is_in_hours}
+            self._to_reset = set()
+
+    def _keep_watching(self, stopping: threading.Event) -> None:
+        pause = _FIRST_PAUSE
+        while not stopping.is_set():
+            try:
+                return self._watch(stopping)
+            except Exception as error:
+                with self._service.lock:
+                    if stopping.is_set():
+                        return None
+                    pause = _FIRST_PAUSE if self.health == "online" else pause
+                    self._fail(reason_of(error))
+            stopping.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        return None
+
+    def _watch(self, stopping: threading.Event) -> None:
+        service = self._service
+        run = Run(self, service.find_source(self.settings), service.model, service.turns)
+        with service.lock:
+            if stopping.is_set():
+                return
+            self._run, self._origin, self.recorder = run, service.clock(), Recorder()
+            run.sampler.taps.append(self.recorder.add)
+        with closing(follow(run.source, run)) as events:
+            for event in events:
+                with service.lock:
+                    if run is not self._run:
+                        return
+                    self._take(run, event)
+        with service.lock:
+            if run is self._run:
+                self._end_run("the recording ended")
+                self._set_health("finished")
+
+    def _take(self, run: Run, event: Event) -> None:
+        if event["event"] == "look":
+            for time, rule, probability in sorted(run.readings):
+                self.rules[rule].recent.append((self._dated(time), probability))
+                self._service.store.add_reading(self._dated(time), self.name, rule, probability)
+            self._service.announce({**event, "camera": self.name})
+        elif event["event"] == "start":
+            if event["rule"] not in self._to_reset:  # Its hours ended during the look.
+                self._tell(dict(event), self.recorder.nearest(event["time"] - run.epoch))
+        elif event["event"] == "end":
+            if start := self.rules[event["rule"]].start:
+                self._tell({**event, "start": start["id"]})
+        elif not event["event"] == self.health == "offline":
+            self._tell(dict(event))
+
+    def _tell(self, event: SiteEvent, snapshot: bytes | None = None) -> None:
+        """Store the event, let the state follow it, and only then announce it."""
+        event = self._service.record(self.name, event, self._dated(event["time"]), snapshot)
+        if (kind := event["event"]) in ("start", "end"):
+            self.rules[event["rule"]].start = event if kind == "start" else None
+        else:
+            self._set_health("online" if kind == "sighted" else kind, event.get("reason"))
+        self._service.announce(event)
+
+    def _fail(self, reason: str) -> None:
+        source = self._run.source.name if self._run else self.name
+        self._end_run("the camera failed")
+        if (self.health, self.reason) != ("offline", self._service.hide(reason)):
+            self._tell(
+                {"event": "offline", "time": self._now(), "source": source, "reason": reason}
+            )
+
+    def _end_run(self, reason: str) -> None:
+        for name in self.rules:
+            self._end_rule(name, reason)
+        if self._run:
+            self._run.stop()
+            self._earlier, self._run = self.tally(), None
+
+    def _end_rule(self, name: str, reason: str) -> None:
+        if start := (state := self.rules[name]).start:
+            self._tell(ending(start, self._now(), reason, state.probability))
+
+    def _set_health(self, health: Health, reason: str | None = None) -> None:
+        self.health, self.reason = health, reason
+        self._service.couriers.refresh()
+
+    def _now(self) -> float:
+        """In the time that this camera's events have."""
+        if self._run and not self._run.source.is_live:
+            return round(self._run.position, 3)
+        return round(self._service.clock(), 3)
+
+    def _dated(self, time: float) -> float:
+        return time + (self._origin if self._run and not self._run.source.is_live else 0)
+
+
+def ending(start: SiteEvent, time: float, reason: str, probability: float | None) -> SiteEvent:
+    """The end of a rule that the model did not see end."""
+    return {
+        "event": "end",
+        "time": max(time, start["time"]),
+        "rule": start["rule"],
+        "probability": start["probability"] if probability is None else probability,
+        "reason": reason,
+        "start": start["id"],
+    }

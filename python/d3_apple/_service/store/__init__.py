@@ -1,0 +1,155 @@
+"""The store as the service writes it. Nothing here raises for a full disk: the alarm goes on."""
+
+import json
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..._core.errors import D3Error
+from .database import FILE, exclusive, open_to_write
+from .history import SNAPSHOT, Record, SiteEvent, media_path, unreadable
+
+_MOST_UNSAVED = 10_000  # events, and as many readings
+_RECENT_SNAPSHOT_BYTES = 16 * 2**20
+
+
+class Store:
+    """Any thread may call it. What cannot be written waits in memory for the next `flush`."""
+
+    def __init__(self, folder: Path, report: Callable[[str], None]) -> None:
+        self.folder, self._report = folder, report
+        self.trouble: str | None = None  # why history is not being saved
+        self._lock = threading.RLock()
+        self._unsaved: deque[Record] = deque(maxlen=_MOST_UNSAVED)
+        self._readings: deque[tuple[float, str, str, float]] = deque(maxlen=_MOST_UNSAVED)
+        self._changed_notes: set[str] = set()
+        self._snapshots: dict[str, bytes] = {}
+        with ExitStack() as cleanup:
+            try:
+                (folder / "media").mkdir(parents=True, exist_ok=True)
+                cleanup.enter_context(exclusive(folder))
+                self._database = open_to_write(folder / FILE)
+                cleanup.callback(self._database.close)
+                notes = self._database.execute("SELECT key, json FROM notes")
+                self._notes = {key: json.loads(text) for key, text in notes}
+                last = self._database.execute("SELECT seq FROM sqlite_sequence").fetchone()
+            except OSError as error:
+                raise D3Error(f"cannot write in {folder}: {error.strerror}") from None
+            except sqlite3.Error as error:
+                raise unreadable(folder, error) from None
+            self._last: int = last[0] if last else 0
+            self._cleanup = cleanup.pop_all()
+
+    def close(self) -> None:
+        with self._lock:
+            self.flush()
+            self._cleanup.close()
+
+    def add(self, event: SiteEvent, at: float, snapshot: bytes | None = None) -> None:
+        with self._lock:
+            self._last += 1
+            self._unsaved.append(Record(self._last, at, event))
+            self.flush()
+            if snapshot:
+                self._snapshots[event["id"]] = snapshot
+                while sum(map(len, self._snapshots.values())) > _RECENT_SNAPSHOT_BYTES:
+                    del self._snapshots[next(iter(self._snapshots))]
+                with suppress(OSError):
+                    media_path(self.folder, event["id"], SNAPSHOT).write_bytes(snapshot)
+
+    def add_reading(self, at: float, camera: str, rule: str, probability: float) -> None:
+        with self._lock:
+            self._readings.append((at, camera, rule, probability))
+
+    def snapshot(self, id: str) -> bytes | None:
+        with suppress(OSError):
+            return self._snapshots.get(id) or media_path(self.folder, id, SNAPSHOT).read_bytes()
+        return None
+
+    def open_starts(self) -> list[SiteEvent]:
+        with self._lock:
+            rows = self._database.execute("SELECT json FROM events WHERE is_open ORDER BY number")
+            return [json.loads(text) for (text,) in rows]
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        return self._notes.get(key, default)
+
+    def remember(self, key: str, value: object) -> None:
+        """Keep a small JSON value, which must hold no secret."""
+        with self._lock:
+            self._notes[key] = value
+            self._changed_notes.add(key)
+            self.flush()
+
+    def follow(self, output: str) -> None:
+        """Give an output an outbox, unless it has one. A new one starts empty."""
+        with self._lock:
+            if output not in self.recall("cursors", {}):
+                self.remember("cursors", self.recall("cursors", {}) | {output: self._last})
+
+    def keep_outboxes(self, outputs: Collection[str]) -> None:
+        """Forget the others, so that an output that comes back is not sent months of alarms."""
+        with self._lock:
+            cursors = self.recall("cursors", {})
+            self.remember("cursors", {key: cursors[key] for key in cursors if key in outputs})
+
+    def next_for(self, output: str) -> Record | None:
+        """The oldest event that this output has not had."""
+        with self._lock:
+            cursor = self.recall("cursors", {}).get(output, self._last)
+            query = "SELECT number, at, json FROM events WHERE number > ? ORDER BY number LIMIT 1"
+            with suppress(sqlite3.Error):
+                if row := self._database.execute(query, [cursor]).fetchone():
+                    return Record(row[0], row[1], json.loads(row[2]))
+            return next((record for record in self._unsaved if record.number > cursor), None)
+
+    def advance(self, output: str, number: int) -> None:
+        with self._lock:
+            if output in (cursors := self.recall("cursors", {})):
+                self.remember("cursors", cursors | {output: number})
+
+    def waiting_for(self, output: str) -> int:
+        return int(self._last - self.recall("cursors", {}).get(output, self._last))
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, which alarms wait for. It raises a `D3Error` if it cannot be saved."""
+        try:
+            with self._lock, self._database:
+                yield self._database
+        except sqlite3.Error as error:
+            raise D3Error(f"cannot write in {self.folder}: {error}") from None
+
+    def flush(self) -> None:
+        with self._lock:
+            if not (self._unsaved or self._readings or self._changed_notes):
+                return
+            try:
+                with self.writing() as database:
+                    self._write(database)
+            except D3Error as error:
+                self.trouble = str(error)
+            else:
+                self._unsaved.clear()
+                self._readings.clear()
+                self._changed_notes.clear()
+                self.trouble = None
+
+    def _write(self, database: sqlite3.Connection) -> None:
+        for record in self._unsaved:
+            event = record.event
+            row = record.number, event["id"], record.at, event["camera"], event.get("rule")
+            database.execute(
+                "INSERT INTO events (number, id, at, camera, rule, kind, json, is_open)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                [*row, event["event"], json.dumps(event), event["event"] == "start"],
+            )
+            if "start" in event:
+                database.execute("UPDATE events SET is_open = 0 WHERE id = ?", [event["start"]])
+        database.executemany("REPLACE INTO readings VALUES (?, ?, ?, ?)", self._readings)
+        notes = [(key, json.dumps(self._notes[key])) for key in self._changed_notes]
+        database.executemany("REPLACE INTO notes VALUES (?, ?)", notes)
