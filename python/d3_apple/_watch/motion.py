@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.types import Pixels
+from .settings import WHOLE, Box, region
 
-Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom, of the whole frame
 _Integers: TypeAlias = NDArray[np.int32]
 _Scalar = TypeVar("_Scalar", np.int32, np.bool_)
 
@@ -40,7 +40,7 @@ _WARY = 8  # in which no restlessness is learnt around a patch that was far over
 class MotionGate:
     """Says whether each frame shows movement inside `crop` and outside `masks`."""
 
-    def __init__(self, crop: Box = (0, 0, 1, 1), masks: Sequence[Box] = ()) -> None:
+    def __init__(self, crop: Box = WHOLE, masks: Sequence[Box] = ()) -> None:
         self._crop, self._masks = crop, tuple(masks)
         self._learnt: tuple[_Grid, _Background] | None = None
 
@@ -66,9 +66,9 @@ class MotionGate:
             nearest = grid.nearest(height, width)
             shown += opacity[nearest] * (colours[nearest] - shown)
         watched = np.zeros((height, width, 1), np.bool_)
-        watched[_region(self._crop, height, width)] = True
+        watched[region(self._crop, height, width)] = True
         for mask in self._masks:
-            watched[_region(mask, height, width)] = False
+            watched[region(mask, height, width)] = False
         return np.where(watched, shown, frame // 4).astype(np.uint8)
 
 
@@ -77,14 +77,14 @@ class _Grid:
 
     def __init__(self, height: int, width: int, crop: Box, masks: Sequence[Box]) -> None:
         self.size = height, width
-        rows, columns = _region(crop, height, width)
+        rows, columns = region(crop, height, width)
         area = (rows.stop - rows.start) * (columns.stop - columns.start)
         side = max(_TAPS, math.isqrt(area // _CELLS))
         self._rows, self._columns = _taps(rows, side), _taps(columns, side)
         self._offsets = 3 * self._columns[:, None] + np.arange(3)[:, None]
         self._unmasked = np.ones((self._rows.shape[1], self._columns.shape[1]), np.int32)
         for mask in masks:
-            rows, columns = _region(mask, height, width)
+            rows, columns = region(mask, height, width)
             self._unmasked[np.ix_(_touch(self._rows, rows), _touch(self._columns, columns))] = 0
 
     def patches(self, frame: Pixels) -> _Integers:
@@ -167,13 +167,6 @@ class _Background:
         step = (patches - usual) // _FOLLOW * ~self.moved
         self._usual = np.where(_spread(settled), patches, usual + step)
         self._moved_for[settled] = 0
-
-
-def _region(box: Box, height: int, width: int) -> tuple[slice, slice]:
-    """The rows and the columns that a box touches."""
-    left, top, right, bottom = box
-    rows = slice(math.floor(top * height), math.ceil(bottom * height))
-    return rows, slice(math.floor(left * width), math.ceil(right * width))
 
 
 def _taps(span: slice, side: int) -> NDArray[np.intp]:

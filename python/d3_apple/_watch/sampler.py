@@ -14,7 +14,7 @@ from .._media.visuals import frame_size
 from .._model import Model, info_of
 from .motion import MotionGate
 from .rules import Rule
-from .settings import WHOLE, Box, Settings, as_box
+from .settings import WHOLE, Box, Settings, as_box, region
 from .trigger import TOLERANCE
 from .window import FrameWindow, SlidingWindow
 
@@ -38,7 +38,9 @@ class Frame:
         with self._lock:
             if crop not in self._fitted:
                 assert self._pixels is not None
-                small = resize(self._pixels[_region(crop, self._pixels.shape)], *self.sizes[crop])
+                small = resize(
+                    self._pixels[region(crop, *self._pixels.shape[:2])], *self.sizes[crop]
+                )
                 self._fitted[crop] = np.ascontiguousarray(small[:, :, ::-1] if self._bgr else small)
                 if len(self._fitted) == len(self.sizes):
                     self._pixels = None
@@ -124,7 +126,7 @@ class Sampler:
         }
 
     def _size(self, crop: Box, pixels: Pixels) -> tuple[int, int]:
-        height, width = pixels[_region(crop, pixels.shape)].shape[:2]
+        height, width = pixels[region(crop, *pixels.shape[:2])].shape[:2]
         return self._media.size(partial(frame_size, height, width, self.window.length), warn=True)
 
 
@@ -133,13 +135,3 @@ def _within_reach(model: Model, max_pixels: int) -> MediaOptions:
     info = info_of(model)
     most = min(max_pixels, info.max_pixels or max_pixels)
     return MediaOptions(most, limits=info.limits, backend_pixels=info.backend_pixels)
-
-
-def _region(crop: Box, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    left, top, right, bottom = crop
-    return _between(top, bottom, shape[0]), _between(left, right, shape[1])
-
-
-def _between(start: float, end: float, side: int) -> slice:
-    """Every pixel that the fractions touch. Rounding first keeps 0.7 of 10 from reaching 8."""
-    return slice(math.floor(round(start * side, 6)), math.ceil(round(end * side, 6)))

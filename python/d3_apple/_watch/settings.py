@@ -1,5 +1,6 @@
 """How to watch, checked before any model or camera is opened."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,3 +81,14 @@ def as_box(edges: Sequence[float], name: str = "crop") -> Box:
         f"{name} must be the left, top, right and bottom edges as fractions from 0 to 1, "
         f"such as 0.5,0,1,1 for the right half, not {edges!r}"
     )
+
+
+def region(box: Box, height: int, width: int) -> tuple[slice, slice]:
+    """The rows and the columns that a box touches."""
+    left, top, right, bottom = box
+    return _between(top, bottom, height), _between(left, right, width)
+
+
+def _between(start: float, end: float, side: int) -> slice:
+    """Rounding first keeps 0.7 of 10 from reaching 8."""
+    return slice(math.floor(round(start * side, 6)), math.ceil(round(end * side, 6)))
