@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageCms
 
+from .._core.jobs import check_wanted
 from .._core.types import Floats
 
 _PQ, _HLG = 16, 18
@@ -74,6 +75,7 @@ def _from_codes(image: Image.Image, codes: Codes) -> Image.Image:
     result = Image.new("RGBA" if image.has_transparency_data else "RGB", image.size)
     rows = _STRIP_PIXELS // image.width + 1  # A whole photo in floats would take gigabytes.
     for top in range(0, image.height, rows):
+        check_wanted()
         box = (0, top, image.width, min(top + rows, image.height))
         strip = np.array(image.crop(box).convert(result.mode))
         light = to_light[strip[:, :, :3]]

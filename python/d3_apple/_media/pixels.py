@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 from .._core.cores import spread
 from .._core.errors import MediaError
+from .._core.jobs import check_wanted
 from .._core.types import Pixels
 from .colour import in_srgb
 from .image_files import load, refuse_raw
@@ -56,6 +57,7 @@ def _resize_one_side(image: Image.Image, width: int, height: int) -> Image.Image
     result, by_rows = Image.new(image.mode, (width, height)), height == image.height
 
     def fill(band: int) -> None:
+        check_wanted()
         start, end = (n * (height if by_rows else width) // bands for n in (band, band + 1))
         box = (0, start, image.width, end) if by_rows else (start, 0, end, image.height)
         size = (width, end - start) if by_rows else (end - start, height)
@@ -86,6 +88,7 @@ def rgb_image(image: Image.Image, like_upstream: bool = False) -> Image.Image:
     if not like_upstream:
         refuse_raw(image)
     image = load(image)
+    check_wanted()
     if not like_upstream:
         # One step at a time, so that each frees the copy that the step before it made.
         turn, info = _turn(image), image.info

@@ -17,6 +17,7 @@ from .containers import frame_durations, read_track
 from .image_files import load, open_still, pillow_errors
 from .inputs import MediaOptions, warn
 from .pixels import rgb_image
+from .sampling import rising
 from .sources import open_source
 
 NOTABLE_SECONDS = 0.5  # A video's length is often misstated by less than this.
@@ -88,9 +89,9 @@ class VideoFile:
         # The stated length is the frames' own only if they are all there, and none was guessed.
         is_whole = len(self.stamps) == header.frames and not self.track.cut_short
         self.end = (self.track.seconds or header.seconds) if is_whole else None
-        times = [*self.stamps, self.stamps[0] + (self.end or 0)]
-        shown = np.diff(times if times[-1] > times[-2] else times[:-1])
-        self.holds_frames = len(shown) > 1 and bool(np.ptp(shown) > _HELD_SECONDS)
+        times = rising(self.stamps, header.rate)
+        shown = np.diff([*times, self.end] if self.end and self.end > times[-1] else times)
+        self.holds_frames = bool(np.ptp([*shown, 1 / header.rate]) > _HELD_SECONDS)
 
     @property
     def is_ordinary(self) -> bool:

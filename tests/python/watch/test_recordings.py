@@ -77,8 +77,9 @@ def test_the_last_frames_are_looked_at_too(model, tmp_path, count, times, last):
             (animation(kind, [BLUE, RED, BLUE], [1000, 4000, 3000]), 1, 5, 7.5)
             for kind in ("GIF", "WEBP", "PNG")
         ),
+        (animation("GIF", [BLUE, RED], 11_000), 11, 22, 21.5),
     ],
-    ids=["mov", "trimmed", "gif", "webp", "png"],
+    ids=["mov", "trimmed", "gif", "webp", "png", "slides"],
 )
 def test_a_held_frame_lasts_as_long_as_in_a_player(
     model, tmp_path, video, red_from, red_until, last
