@@ -62,7 +62,7 @@ class Sampler:
         gated = self.crops.values() if settings.skip_still else ()
         self.gates = {crop: MotionGate(crop, masks) for crop in gated}
         self._rules, self._settings = rules, settings
-        self._media = _within_reach(model, settings.max_pixels)
+        self.media = _within_reach(model, settings.max_pixels)
         kept = max(rule.hold for rule in rules.values()) + WINDOWS_AHEAD
         self._most_waiting = self.window.length + kept * settings.step * settings.rate
         self._sizes: Mapping[Box, tuple[int, int]] = {}
@@ -127,7 +127,7 @@ class Sampler:
 
     def _size(self, crop: Box, pixels: Pixels) -> tuple[int, int]:
         height, width = pixels[region(crop, *pixels.shape[:2])].shape[:2]
-        return self._media.size(partial(frame_size, height, width, self.window.length), warn=True)
+        return self.media.size(partial(frame_size, height, width, self.window.length), warn=True)
 
 
 def _within_reach(model: Model, max_pixels: int) -> MediaOptions:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from d3_apple import D3Warning, MediaError, watch
+from d3_apple import D3Warning, LimitError, Limits, MediaError, ModelInfo, watch
 from d3_apple._media.capture import Reader, open_frames
 from support.media import BLUE, MEDIA, RED, animation, corners, distance, write_clip
 from support.watching import RULES, changes, file_server, solid
@@ -138,3 +138,9 @@ def test_leaving_early_stops_the_decoder(model, red_clip):
 def test_a_bad_source_is_refused_at_the_call(model, source, message):
     with pytest.raises(MediaError, match=message):
         watch(model, source, RULES)
+
+
+def test_a_file_is_held_to_the_models_own_limit_on_pixels(model, red_clip):
+    model.info = ModelInfo(limits=Limits(picture_pixels=1000))
+    with pytest.raises(LimitError, match="picture_pixels"):
+        times_of(model, red_clip)

@@ -12,7 +12,6 @@ from pathlib import Path
 from ..._core.errors import MediaError, naming
 from ..._core.limits import Limits
 from ..._core.types import Pixels
-from ..._media import MediaOptions
 from ..._media.containers import plain_path
 from ..._media.inputs import warn
 from ..._media.sources import resolve, short_name
@@ -59,7 +58,7 @@ class File(_Recording):
 
     def _read(self, sampler: Sampler) -> _Windows:
         with plain_path(self.path) as path:
-            file = VideoFile(path, MediaOptions())
+            file = VideoFile(path, sampler.media)
             file.warn_of_losses(self.name)
             stamps = file.stamps
             with file.frames() as video:
