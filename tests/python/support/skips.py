@@ -26,6 +26,8 @@ ALLOWED = [
     Allowed("set D3_TEST_FULL_SIZE", ("test_full_size.py",)),
     # A download of 1.2 GB or more. The workflow's real-weights job runs it on request.
     Allowed("set D3_TEST_REAL_WEIGHTS", ("test_real_weights.py",)),
+    # It needs MediaMTX, which Debian lacks, and runs in real time.
+    Allowed("set D3_TEST_MEDIAMTX", ("test_mediamtx.py",)),
     # Other people's data, which the repository does not hold.
     Allowed(
         "set D3_GOLDEN",
