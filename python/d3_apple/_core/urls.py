@@ -33,20 +33,24 @@ class Address:
 
 def read_address(typed: str, fingerprint: str | None = None) -> Address:
     """`fingerprint` stands for a "#certificate=" at the URL's end. No message quotes the URL."""
+    import httpx
+
+    invalid = MediaError(
+        f"the URL is not valid; {_ENCODE}" if "@" in typed else "the URL is not valid"
+    )
     parts = URL.fullmatch(typed.strip())
     if parts is None or (split := _split_login(parts[2])) is None:
-        raise MediaError(f"the URL is not valid{f'; {_ENCODE}' * ('@' in typed)}")
+        raise invalid
     login, rest = split
     rest, _, fragment = rest.partition("#")
     url = f"{parts[1].lower()}://{rest}"
     try:
-        is_valid = urlsplit(url).port != 0 and url.isprintable()
-        (urlsplit(url).hostname or "").encode("idna")
         user, _, password = map(unquote_to_bytes, login.partition(":"))
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise MediaError(f"the URL is not valid{f'; {_ENCODE}' * ('@' in rest)}")
+        host = httpx.URL(url).host.encode("idna")
+        if not host or urlsplit(url).port == 0 or not user.decode().isprintable():
+            raise invalid
+    except (ValueError, httpx.InvalidURL):
+        raise invalid from None
     if fingerprint is None and fragment.startswith(_CERTIFICATE):
         fingerprint = fragment.removeprefix(_CERTIFICATE)
     if fingerprint is not None:

@@ -115,10 +115,10 @@ def _root(text: str) -> Address:
     """No message quotes a URL that is refused, since it may hold a secret."""
     try:
         address = read_address(text)
-        url = httpx.URL(address.url)
-    except (MediaError, httpx.InvalidURL):
+    except MediaError:
         raise BackendError("the server's URL is not valid; write it as http://HOST:PORT") from None
-    if "@" in text or url.query or ("#" in text and not address.fingerprint):
+    url = httpx.URL(address.url)
+    if address.login or url.query or ("#" in text and not address.fingerprint):
         raise BackendError("give the server's URL without a password or query; a key is api_key")
     return replace(address, url=re.sub(r"(/v1(/systemone|/models)?)?/*$", "", str(url), count=1))
 

@@ -265,6 +265,24 @@ def test_where_a_password_ends(typed, password, rest):
     assert (address.url, address.login) == (f"http://{rest}", password and (b"me", password))
 
 
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "admin:secret/live",
+        "999.1.1.1",
+        "cam:99999",
+        "a..b",
+        "xn--a",
+        "cam/a\nb",
+        "a%0D%0A:b@cam",
+        "",
+    ],
+)
+def test_a_url_that_cannot_work_is_refused_at_once(typed):
+    with pytest.raises(MediaError, match=r"^the URL is not valid"):
+        read_address(f"rtsp://{typed}")
+
+
 def test_a_password_that_could_end_in_two_places_must_be_encoded():
     with pytest.raises(MediaError, match=r"^the URL is not valid; in a password, percent-encode"):
         read_address("http://me:a#b@cam/logo@2x.png")

@@ -9,7 +9,7 @@ import httpx
 
 from ..._core.errors import MediaError, RequestError
 from ..._core.login import Login
-from ..._core.urls import connection_hint, read_address, site_of
+from ..._core.urls import connection_hint, is_url, read_address, site_of
 from ..._core.web import WebClient
 from ..events import Event
 from . import DeliveryError, Sink
@@ -29,8 +29,8 @@ class HTTPSink(Sink):
     ) -> None:
         try:
             self._address = read_address(url)
-            usable = httpx.URL(self._address.url).scheme in ("http", "https")
-        except (MediaError, httpx.InvalidURL, UnicodeError):
+            usable = is_url(self._address.url)
+        except MediaError:
             usable = False
         if not usable:
             raise RequestError(f"the {self.kind} must be a valid http:// or https:// URL")
