@@ -107,7 +107,8 @@ class FrameReader:
         except BaseException as error:
             failure = error
         _running.discard(self)
-        self._feed.end(failure)
+        if not self._stopping.is_set():  # Or a watch on a daemon thread would open a recording.
+            self._feed.end(failure)
 
     def _hear(self) -> None:
         if not self._has_sent:  # From then on, only frames show that it works.

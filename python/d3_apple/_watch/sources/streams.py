@@ -80,7 +80,7 @@ class Stream(Device):
             yield stamp
 
     def is_recording(self, video: Reader) -> bool:
-        """Whether it is a file on a web server. Live MP4 claims frames too, but has no length."""
+        """Whether it is a file on a web server. This may use up a camera's first few frames."""
         relay = self._relay
         if not isinstance(relay, HttpRelay):
             return False
