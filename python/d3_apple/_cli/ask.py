@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
+from .._core.errors import RequestError
 from .options import Json, ModelFlags, with_model_flags
 
 _TAKE_TWO = ("choice", "score")
@@ -65,6 +66,7 @@ def ask(
     """
     from .._core.files import STANDARD_INPUT, as_named, is_piped, read_text
     from .._tools.tables.request import Request
+    from .._tools.tables.rows import GIVE_INSTEAD, is_csv
     from .asking import Asking
 
     questions = _questions(noul or [], choice or [], score or [])
@@ -79,8 +81,13 @@ def ask(
     if file == state_file == STANDARD_INPUT:
         raise BadParameter("standard input cannot hold both the request and --state-file")
     if (file, state, state_file, image, video) == (None,) * 5 and is_piped():
-        state_file = STANDARD_INPUT
-    if state_file is not None:
+        state = read_text(STANDARD_INPUT).removesuffix("\n")
+        if is_csv(state):  # One answer about a whole table is seldom what was meant.
+            raise RequestError(
+                f"standard input: CSV is not read; {GIVE_INSTEAD}, "
+                "or add --state-file - to ask about all of it as one text"
+            )
+    elif state_file is not None:
         state = read_text(state_file).removesuffix("\n")
     if output and os.path.isfile(output):  # noqa: PTH113 (pathlib raises for a long name)
         read = map(as_named, filter(None, (file, state_file, *(image or ()), *(video or ()))))

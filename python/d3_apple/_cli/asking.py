@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .._model import Model
 
 _ROWS_AHEAD = 32
+_EMPTY = "the state is empty and there are no media, so the answers are about nothing"
 
 
 class _Pending(NamedTuple):
@@ -45,6 +46,7 @@ class Asking:
         self._media = MediaOptions(flags.max_pixels, flags.like_upstream, self._limits)
         self._cleanup = ExitStack()
         self._model: Model | None = None
+        self._told_of_empty = False  # once is enough, however many rows are
 
     def run(self, source: str | None) -> None:
         file = None if source is None else read_rows(source, self._limits)
@@ -70,6 +72,11 @@ class Asking:
             raise RequestError(row.error)
         return make_request(row.fields, folder, self._limits, added=self._added)
 
+    def _warn_if_empty(self, request: Request, place: str = "") -> None:
+        if request.is_empty and not self._told_of_empty:
+            self._told_of_empty = True
+            complain(f"warning: {place}{_EMPTY}")
+
     def _answer_one(self, request: Request, results: Results) -> bool:
         invalid = request.question_errors(self._limits)
         request.check_media(self._media)
@@ -86,6 +93,8 @@ class Asking:
         for key, message in failures.items():
             if key not in invalid:
                 complain(f"question {key!r}: {message}")
+        if not failures:
+            self._warn_if_empty(request)
         return not failures
 
     def _answer_rows(self, file: RowFile, results: Results) -> bool:
@@ -113,6 +122,8 @@ class Asking:
                         results.write(result)
                     for problem in problems:
                         complain(f"{file.place(row)}: {problem}")
+                    if not problems:
+                        self._warn_if_empty(request, f"{file.place(row)}: ")
                     done, failed = done + 1, failed + bool(problems)
                     progress.advance()
             except KeyboardInterrupt:

@@ -45,5 +45,12 @@ def spread(work: Callable[[T], None], items: Sequence[T], threads: int) -> None:
         raise failures[0]
 
 
+def fork_safe_lock() -> threading.Lock:
+    """A module's lock. A fork keeps none of the threads that could release it, so frees it."""
+    lock = threading.Lock()
+    os.register_at_fork(after_in_child=lambda: lock.release() if lock.locked() else None)
+    return lock
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

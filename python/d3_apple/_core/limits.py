@@ -10,6 +10,7 @@ class Limits:
     """The largest request that a model accepts. Nothing is ever truncated to fit."""
 
     prompt_tokens: int = 32_768
+    request_tokens: int = 2**21
     questions: int = 512
     pictures: int = 64
     picture_pixels: int = 120_000_000

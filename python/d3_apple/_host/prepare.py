@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from .._core.errors import RequestError
+from .._core.jobs import check_wanted
 from .._core.limits import over_limit
 from .._core.questions import Question, check_value, parse_questions
 from .._core.types import FailedAnswer, Ints
@@ -92,6 +93,7 @@ class Preparer:
                 }
             if text is None or not prepared.asked:
                 return prepared
+            self._check_total(prepared, plan.tokens + text.prompt_tokens)
             with prepared.stage("decode"):
                 prepared.visuals = plan.decode()
         with prepared.stage("prepare"):
@@ -102,6 +104,7 @@ class Preparer:
         return prepared
 
     def _ask(self, question: Question, text: Text | None, media: int) -> Asked | FailedAnswer:
+        check_wanted()
         most = self.media.limits.prompt_tokens
         both_ways = self.permutation_average and question.type == "choice"
         orders = [question, question.reversed()] if both_ways and question.keys[1:] else [question]
@@ -118,6 +121,12 @@ class Preparer:
             suffixes.append(suffix)
         assert text is not None
         return self._within_length(Asked(question, tuple(suffixes)), media + text.prompt_tokens)
+
+    def _check_total(self, prepared: Prepared, prefix: int) -> None:
+        lengths = [prefix + len(suffix) for suffix in prepared.distinct_suffixes()]
+        if sum(lengths) > self.media.limits.request_tokens:
+            found = f"the request's {len(lengths):,} prompts have at least {sum(lengths):,} tokens"
+            raise over_limit(self.media.limits, "request_tokens", found)
 
     def _within_length(self, asked: Asked, prefix: int) -> Asked | FailedAnswer:
         tokens = prefix + max(map(len, asked.suffixes))

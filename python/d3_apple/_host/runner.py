@@ -1,7 +1,7 @@
 """One pass through the backend: a request alone, or short texts together."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from .._backends.base import Backend, Hidden, Prompts
 from .._backends.positions import text_positions
 from .._checkpoints.checkpoint import HostParts
 from .._core.errors import BackendError
-from .._core.types import Ints, Response
+from .._core.types import Floats, Ints, Response
 from .pair_cache import PairCache
 from .prepare import Prepared
 from .readout import respond
@@ -24,12 +24,22 @@ class Runner:
         # The other modes compute a state only once, which a batch would undo.
         forks = parts.decision.attention_mode == "noncausal_full_attention"
         self.gains_by_batching = forks and engine.gains_by_batching
+        self._shares_state = not forks and engine.gains_by_batching
         self._closed = False
 
     def run(self, prepared: Prepared) -> Response:
         suffixes = prepared.distinct_suffixes()
         last = self.forward(prepared, suffixes).last if suffixes else ()
         return respond(self._parts, prepared, iter(last))
+
+    def run_in_turns(self, prepared: Prepared, tokens: int) -> Iterator[Response | None]:
+        """Pause after about so many tokens' work, or one prompt's, and end with the response."""
+        features, last = self._features(prepared), list[Floats]()
+        for turn, suffixes in enumerate(self._turns(prepared, tokens)):
+            if turn:
+                yield None
+            last.extend(self.forward(prepared, suffixes, features=features).last)
+        yield respond(self._parts, prepared, iter(last))
 
     def run_batch(self, requests: Sequence[Prepared]) -> list[Response]:
         """What `run` gives for each text, with the weights read once for them all."""
@@ -55,22 +65,23 @@ class Runner:
         return [respond(self._parts, request, last) for request in requests]
 
     def forward(
-        self, prepared: Prepared, suffixes: Sequence[Ints], layers: Sequence[int] = ()
+        self,
+        prepared: Prepared,
+        suffixes: Sequence[Ints],
+        layers: Sequence[int] = (),
+        features: Sequence[Floats] = (),
     ) -> Hidden:
         self._require_open()
         prefix = prepared.prefix
         assert prefix is not None
         state, overhang = np.split(prefix.ids, [prefix.state_length])
         following = text_positions(int(prefix.positions[-1, 0]) + 1, max(map(len, suffixes)))
-        with prepared.stage("vision"):
-            pairs = [pair for visual in prepared.visuals for pair in visual.pairs]
-            features = self.pair_cache.features(pairs)
         prompts = Prompts(
             prefix=state,
             suffixes=[np.concatenate([overhang, suffix]) for suffix in suffixes],
             positions=np.concatenate([prefix.positions, following]),
             media_slots=prefix.media_slots,
-            features=features,
+            features=features or self._features(prepared),
         )
         with prepared.stage("text"):
             return self._engine.forward(prompts, layers)
@@ -79,6 +90,25 @@ class Runner:
         self._closed = True
         self.pair_cache.clear()
         self._engine.close()
+
+    def _features(self, prepared: Prepared) -> Sequence[Floats]:
+        self._require_open()
+        with prepared.stage("vision"):
+            pairs = [pair for visual in prepared.visuals for pair in visual.pairs]
+            return self.pair_cache.features(pairs)
+
+    def _turns(self, prepared: Prepared, tokens: int) -> Iterator[list[Ints]]:
+        assert prepared.prefix is not None
+        each = 0 if self._shares_state else len(prepared.prefix.ids)
+        turn: list[Ints] = []
+        spent = 0
+        for suffix in prepared.distinct_suffixes():
+            if turn and spent + each + len(suffix) > tokens:
+                yield turn
+                turn, spent = [], 0
+            turn.append(suffix)
+            spent += each + len(suffix)
+        yield turn
 
     def _require_open(self) -> None:
         if self._closed:

@@ -1,6 +1,7 @@
 """The model's one queue. It takes the oldest request, and with it any that can share its pass."""
 
 import weakref
+from collections.abc import Iterator
 from contextvars import Context
 from functools import partial
 
@@ -13,6 +14,8 @@ from .runner import Runner
 BATCH_TOKENS = 1024
 # A longer prompt gains little, and the steps that mix tokens would pad the others to its length.
 _PROMPT_TOKENS = 192
+# Each turn computes the prefix again, so shorter ones would waste more than they spare others.
+TURN_TOKENS = 16_384
 
 
 class Scheduler:
@@ -30,6 +33,15 @@ class Scheduler:
         self._batchable[job] = prepared
         job.add_done_callback(self._batchable.pop)  # type: ignore[arg-type]
         return self._put(job)
+
+    def is_long(self, prepared: Prepared) -> bool:
+        return sum(prepared.prompt_lengths()) > TURN_TOKENS
+
+    def turns(self, prepared: Prepared) -> Iterator[Job[Response | None]]:
+        """A few questions at a time. Take each job when the last is done, until one responds."""
+        steps = self._runner.run_in_turns(prepared, TURN_TOKENS)
+        while True:
+            yield self._put(Job(partial(next, steps)))
 
     def can_batch(self, prepared: Prepared) -> bool:
         lengths = [] if prepared.visuals else prepared.prompt_lengths()

@@ -5,7 +5,6 @@ import os
 import re
 import struct
 import sys
-import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +14,7 @@ from typing import BinaryIO, cast
 
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
+from .._core.cores import fork_safe_lock
 from .._core.errors import D3Error, D3Warning, MediaError
 from .._core.limits import Limits, over_limit
 from .boxes import DAMAGE, MOST_BOXES, Boxes, Span, chunks
@@ -30,7 +30,7 @@ _JPEG_END = b"\xff\xd9"
 # Data for a decoder that still wants some, whichever restart marker it is waiting for.
 _JPEG_FILLER = b"".join(bytes(range(90, 154)) + bytes([0xFF, 0xD0 + n]) for n in range(8))
 
-_pillow_limit = threading.Lock()
+_pillow_limit = fork_safe_lock()
 
 # glibc keeps freed blocks of up to 32 MiB for the thread that used them, so with Pillow's 16 MiB
 # each of a server's threads would go on holding its largest image.

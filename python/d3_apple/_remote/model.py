@@ -19,7 +19,7 @@ from .replies import blamed_questions, error_for, is_too_long, read_answer, serv
 from .uploads import Uploads
 
 _VLLM_QUESTIONS = 64
-_SERVER_LIMITS = ("prompt_tokens", "video_tokens", "video_pixels")
+_SERVER_LIMITS = ("prompt_tokens", "request_tokens", "video_tokens", "video_pixels")
 
 
 def connect(

@@ -26,6 +26,7 @@ from .body import read_body
 from .errors import APIError
 from .guard import Guard
 from .metrics import Metrics
+from .pace import Pace
 from .pipeline import Pipeline
 from .service import Answered, Service
 from .settings import Settings
@@ -64,7 +65,7 @@ _CAMERA = {
 }
 
 
-def make_app(service: Service, pipeline: Pipeline, settings: Settings) -> ASGIApp:
+def make_app(service: Service, pipeline: Pipeline, pace: Pace, settings: Settings) -> ASGIApp:
     metrics, card = Metrics(pipeline), service.card()
     health = {
         "status": "ready",
@@ -95,7 +96,7 @@ def make_app(service: Service, pipeline: Pipeline, settings: Settings) -> ASGIAp
         exception_handlers={HTTPException: _no_such_route},
     )
     app.openapi = _description  # type: ignore[method-assign]
-    app.post("/v1/systemone")(SystemOne(service, pipeline, metrics, settings.stall_seconds).handle)
+    app.post("/v1/systemone")(SystemOne(service, pipeline, metrics, pace).handle)
 
     @app.get("/v1/models")
     async def list_models() -> Response:
@@ -142,7 +143,7 @@ class SystemOne:
     service: Service
     pipeline: Pipeline
     metrics: Metrics
-    stall_seconds: float
+    pace: Pace
 
     async def handle(self, request: Request) -> Response:
         try:
@@ -151,7 +152,7 @@ class SystemOne:
             return error.response()
         except ClientDisconnect:
             return Response(status_code=_CLIENT_LEFT)
-        except asyncio.CancelledError:  # a second Ctrl-C, for which uvicorn would log a traceback
+        except asyncio.CancelledError:  # a second signal, for which uvicorn would log a traceback
             return APIError(503, "server_error", "the server is stopping").response()
         except Exception as error:
             return _our_error(error, request.scope["request_id"]).response()
@@ -159,7 +160,7 @@ class SystemOne:
     async def _answer(self, request: Request) -> Response:
         service, content_type = self.service, request.headers.get("content-type", "")
         with self.pipeline.admit() as claim:
-            body = await read_body(request, service.limits, claim, self.stall_seconds)
+            body = await read_body(request, service.limits, claim, self.pace)
             start = time.perf_counter()
             answered = await _while_connected(request, self.pipeline.process(body, content_type))
         total = time.perf_counter() - start

@@ -15,6 +15,7 @@ from starlette.requests import Request
 from .._core.errors import LimitError, RequestError
 from .._core.limits import Limits, over_limit
 from .errors import APIError, quoted
+from .pace import Pace
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -46,7 +47,7 @@ _DECOMPRESSORS: dict[str, Callable[[], _Decompressor]] = {
 
 
 async def read_body(
-    request: Request, limits: Limits, claim: Callable[[int], None], stall_seconds: float
+    request: Request, limits: Limits, claim: Callable[[int], None], pace: Pace
 ) -> bytearray:
     """The decoded body. `claim` hears of each piece before it is kept, and may refuse it."""
     encoding = ",".join(request.headers.getlist("content-encoding")).strip().lower() or "identity"
@@ -56,7 +57,7 @@ async def read_body(
             415, "unsupported_encoding", message, headers={"accept-encoding": "zstd, gzip"}
         )
     _check_size(int(request.headers.get("content-length", 0)), limits)
-    pieces = _received(request, limits, stall_seconds)
+    pieces = _counted(pace.kept_by(request.stream()), limits)
     body = bytearray()
     async for piece in pieces if encoding == "identity" else _unpacked(pieces, encoding):
         _check_size(len(body) + len(piece), limits)
@@ -65,19 +66,9 @@ async def read_body(
     return body
 
 
-async def _received(request: Request, limits: Limits, stall_seconds: float) -> AsyncIterator[bytes]:
-    chunks, size = request.stream(), 0
-    while True:
-        try:
-            async with asyncio.timeout(stall_seconds):
-                chunk = await anext(chunks, None)
-        except TimeoutError:
-            message = f"no more of the body came for {stall_seconds:g} s"
-            raise APIError(
-                408, "request_timeout", message, headers={"connection": "close"}
-            ) from None
-        if chunk is None:
-            return
+async def _counted(chunks: AsyncIterator[bytes], limits: Limits) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in chunks:
         _check_size(size := size + len(chunk), limits)
         yield chunk
 

@@ -54,7 +54,7 @@ paths:
         "401": {$ref: "#/components/responses/Refusal", description: The key is missing or wrong.}
         "403": {$ref: "#/components/responses/Refusal", description: Another site's Host or Origin.}
         "404": {$ref: "#/components/responses/Refusal", description: Another model was named.}
-        "408": {$ref: "#/components/responses/Refusal", description: The body stopped arriving.}
+        "408": {$ref: "#/components/responses/Refusal", description: The body came too slowly.}
         "413": {$ref: "#/components/responses/Refusal", description: The decoded body is too large.}
         "415": {$ref: "#/components/responses/Refusal", description: An unknown Content-Encoding.}
         "422": {$ref: "#/components/responses/Refusal", description: A bad question or media item.}

@@ -1,4 +1,4 @@
-"""The queue: requests wait as bytes, a few are decoded ahead, and the model's scheduler runs them.
+"""The queue: a request is read, its media are decoded, and the model's scheduler runs it.
 
 All counting happens on the event loop, so none of it needs a lock.
 """
@@ -8,14 +8,19 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
+from .._core.jobs import Job
+from .._core.types import Response
+from .._host.prepare import Prepared
 from .errors import APIError
-from .service import Answered, Decoded, Service
+from .service import Answered, Decoded, Parsed, Service
 
-# Requests that are being decoded, wait decoded, or are running. Pixels are many times the size of
-# the files that they came from, so the bound on bytes alone would not hold them.
+# Requests with media that are being decoded, wait decoded, or are running; and as many long texts.
+# Decoded, they are many times their bodies' size, so the bound on bytes alone would not hold them.
 DECODED_PLACES = 4
+_READERS = 4
 _LONGEST_RETRY_SECONDS = 10  # the official client gives up at once on a long wait
 
 Result = TypeVar("Result")
@@ -27,8 +32,11 @@ class Pipeline:
     ) -> None:
         self.requests = self.bytes = 0
         self._most_requests, self._most_bytes = most_requests, most_bytes
-        self._places = asyncio.Semaphore(DECODED_PLACES)
+        self._media_places = asyncio.Semaphore(DECODED_PLACES)
+        self._long_text_places = asyncio.Semaphore(DECODED_PLACES)
+        self._readers = ThreadPoolExecutor(_READERS, "d3-read")
         self._decoders = ThreadPoolExecutor(DECODED_PLACES, "d3-decode")
+        self._next_turn = asyncio.Lock()
         self._service, self._batch = service, batch
         self._usual_seconds = 0.0  # that the model spends on one request
 
@@ -54,23 +62,44 @@ class Pipeline:
             self.bytes -= claimed
 
     async def process(self, body: bytes | bytearray, content_type: str) -> Answered:
-        """Cancelling this drops the request, unless it is being decoded."""
-        async with self._places:
-            decoded = await _result(self._decoders.submit(self._service.decode, body, content_type))
-            if not (self._batch and self._service.model.scheduler.can_batch(decoded.prepared)):
-                return await self._run(decoded)
-        # A few hundred tokens need no place, and so enough of them can wait to fill a batch.
-        return await self._run(decoded)
+        """Cancelling this stops the work, wherever it has got to."""
+        read = partial(self._service.read, body, content_type)
+        request: Decoded | Parsed | None = await _on_thread(self._readers, read)
+        if isinstance(request, Decoded) and not self._is_long(request.prepared):
+            return await self._run(request)
+        places = self._media_places if isinstance(request, Parsed) else self._long_text_places
+        if places.locked():
+            request = None  # It waits as bytes, and is read again.
+        async with places:
+            request = request or await _on_thread(self._readers, read)
+            if isinstance(request, Parsed):
+                request = await _on_thread(self._decoders, partial(self._service.decode, request))
+            return await self._run(request)
+
+    def close(self) -> None:
+        for threads in self._readers, self._decoders:
+            threads.shutdown(cancel_futures=True)
 
     async def _run(self, decoded: Decoded) -> Answered:
         scheduler, prepared = self._service.model.scheduler, decoded.prepared
-        response = await _result(scheduler.submit(prepared, batch=self._batch))
+        if self._is_long(prepared):
+            response = await self._run_in_turns(prepared)
+        else:
+            response = await _result(scheduler.submit(prepared, batch=self._batch))
         seconds = prepared.seconds["vision"] + prepared.seconds["text"]
         self._usual_seconds += (seconds - self._usual_seconds) / 8
         return self._service.answer(decoded, response)
 
-    def close(self) -> None:
-        self._decoders.shutdown(cancel_futures=True)
+    async def _run_in_turns(self, prepared: Prepared) -> Response:
+        """All long requests together queue one turn at a time, so others wait for one at most."""
+        turns = self._service.model.scheduler.turns(prepared)
+        while True:
+            async with self._next_turn:
+                if response := await _result(next(turns)):
+                    return response
+
+    def _is_long(self, prepared: Prepared) -> bool:
+        return self._service.model.scheduler.is_long(prepared)
 
     def _full(self, bound: str) -> APIError:
         half_drained = math.ceil(self._usual_seconds * self.requests / 2)
@@ -79,16 +108,26 @@ class Pipeline:
         return APIError(429, "rate_limit_error", message, headers={"retry-after": str(wait)})
 
 
+async def _on_thread(threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+    job = Job(work)
+    running = threads.submit(job.run)
+    try:
+        return await _result(job)
+    except asyncio.CancelledError:
+        if not running.cancel():  # Its memory counts against the bounds until it has unwound.
+            await asyncio.wrap_future(running)
+        raise
+    finally:
+        del job
+
+
 async def _result(job: Future[Result]) -> Result:
+    """Cancelling this cancels the job."""
     outcome = asyncio.wrap_future(job)
     try:
         await asyncio.wait([outcome])
-    except asyncio.CancelledError:
-        # A thread cannot be stopped, and its memory counts against the bounds until it ends.
-        job.cancel()
-        await asyncio.gather(outcome, return_exceptions=True)
-        raise
-    try:
         return outcome.result()
     finally:
+        job.cancel()
+        outcome.cancel()
         del job, outcome  # or an error's traceback would hold its body in a reference cycle

@@ -12,6 +12,7 @@ import uvicorn
 from .._core.errors import D3Error
 from .._host.local import LocalModel
 from .app import make_app
+from .pace import Pace
 from .pipeline import Pipeline
 from .service import Service
 from .settings import Settings
@@ -55,9 +56,17 @@ def url_of(listener: socket.socket) -> str:
 class Server(uvicorn.Server):
     """It leaves signals to its caller."""
 
+    def __init__(self, config: uvicorn.Config, pace: Pace) -> None:
+        super().__init__(config)
+        self._pace = pace
+
     def stop(self) -> None:
         """Finish the requests that have arrived or, when told again, drop them."""
         self.force_exit, self.should_exit = self.should_exit, True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._pace.cut_short()
+        await super().shutdown(sockets)
 
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
@@ -73,9 +82,10 @@ def warm_server(model: LocalModel, settings: Settings) -> Iterator[Server]:
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     most_bytes = settings.queue_bodies * service.limits.body_bytes
     pipeline = Pipeline(service, settings.queue_requests, most_bytes, batch=settings.batch)
+    pace = Pace(settings.stall_seconds)
     with closing(pipeline):
         config = uvicorn.Config(
-            make_app(service, pipeline, settings),
+            make_app(service, pipeline, pace, settings),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -84,4 +94,4 @@ def warm_server(model: LocalModel, settings: Settings) -> Iterator[Server]:
             proxy_headers=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
-        yield Server(config)
+        yield Server(config, pace)

@@ -19,13 +19,21 @@ from .._host.local import LocalModel
 from .._host.prepare import Prepared
 from .._sample import NOTICE
 from .body import open_envelope
-from .dialects import read_ask
+from .dialects import Ask, read_ask
 from .errors import APIError, failed_questions, invalid, quoted
 from .settings import Settings
 
 _CLIENTS_DEFAULT = "jev-latest"
 
 _collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A request whose media are still files."""
+
+    ask: Ask
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -82,8 +90,8 @@ class Service:
         # Frames, since an image is enlarged beyond what a small Core ML bundle may take.
         self.model.system_one("Hello.", questions, videos=[[image.getvalue()] * 2])
 
-    def decode(self, body: bytes | bytearray, content_type: str) -> Decoded:
-        """Everything before the model. Any number of threads may be here at once."""
+    def read(self, body: bytes | bytearray, content_type: str) -> Decoded | Parsed:
+        """Make a text ready for the model, and leave media for `decode`. Any thread may call it."""
         start = time.perf_counter()
         try:
             fields, parts = open_envelope(body, content_type, self.limits)
@@ -93,7 +101,11 @@ class Service:
             raise invalid(error) from None
         except RecursionError:
             raise invalid(RequestError("the body is nested too deeply to read")) from None
-        parsed, media = time.perf_counter(), ask.media
+        parsed = Parsed(ask, time.perf_counter() - start)
+        return parsed if ask.media.images or ask.media.videos else self.decode(parsed)
+
+    def decode(self, parsed: Parsed) -> Decoded:
+        ask, media = parsed.ask, parsed.ask.media
         try:
             with collecting_warnings() as warnings:
                 prepared = self.model.prepare(ask.state, ask.questions, media.images, media.videos)
@@ -102,7 +114,7 @@ class Service:
             raise invalid(error) from None
         if prepared.failed:
             raise failed_questions(422, prepared.failed)
-        prepared.seconds["decode"] += parsed - start
+        prepared.seconds["decode"] += parsed.seconds
         return Decoded(prepared, ask.as_given, [media.with_origin(text) for text in warnings])
 
     def answer(self, decoded: Decoded, response: Response) -> Answered:

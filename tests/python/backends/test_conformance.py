@@ -9,6 +9,7 @@ import pytest
 import d3_apple
 from d3_apple._checkpoints.config import ATTENTION_MODES
 from d3_apple._checkpoints.coreml_bundle import BUNDLE_MODES
+from d3_apple._core.jobs import Job
 from support.cases import QUESTIONS, REQUESTS, STATE, largest_gap, noise, probabilities
 from support.oracle import oracle_for
 
@@ -106,6 +107,21 @@ def test_any_thread_may_load_and_call(load, reference, backend):
         responses = pool.map(lambda kind: model.system_one(**REQUESTS[kind]), kinds)
     for kind, response in zip(kinds, responses, strict=True):
         assert largest_gap(probabilities(response), reference(NONCAUSAL, kind)) < SAME
+
+
+@every_backend
+def test_work_that_is_no_longer_wanted_unwinds(model, backend):
+    loaded, ends = model(backend, NONCAUSAL), []
+    prepared = loaded.prepare(STATE, QUESTIONS)
+
+    def run():
+        job.cancel()
+        with pytest.raises(d3_apple.BackendError, match="abandoned"):
+            loaded.runner.run(prepared)
+        ends.append("unwound")
+
+    (job := Job(run)).run()
+    assert ends == ["unwound"]
 
 
 @every_backend

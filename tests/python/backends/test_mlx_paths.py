@@ -203,12 +203,13 @@ def test_a_forked_child_is_told_to_spawn(tiny):
     program = f"""
 import os, d3_apple
 model = d3_apple.load({str(tiny())!r})
-if os.fork() == 0:
-    model.system_one("x", {QUESTIONS})
-os.wait()
+for call in lambda: model.system_one("x", {QUESTIONS}), lambda: d3_apple.load({str(tiny())!r}):
+    if os.fork() == 0:
+        call()
+    os.wait()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "BackendError: MLX does not survive a fork" in done.stderr
+    assert done.stderr.count("BackendError: MLX does not survive a fork") == 2
 
 
 def test_the_buffer_cache_is_capped(tiny):

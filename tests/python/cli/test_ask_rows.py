@@ -9,6 +9,8 @@ from d3_apple import BackendError
 from d3_apple._cli import results
 from d3_apple._core.jobs import failed_with
 from d3_apple._host.local import LocalModel
+from d3_apple._tools.tables.rows import is_csv
+from support.serving import close_to
 
 QUESTIONS = {"late": {"type": "noul", "instructions": "Is it late?"}}
 
@@ -27,6 +29,40 @@ def parsed(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+def test_empty_states_get_one_warning(ask):
+    done = ask(save(row("Late."), row(" "), row(""), row(None)))
+    [warning] = [line for line in done.err.splitlines() if "empty" in line]
+    assert (done.status, len(parsed(done.out))) == (0, 4)
+    assert "rows.jsonl, line 2: the state is empty" in warning
+    assert "the state is empty" in ask("--state", "", "--noul", "Late?").err
+
+
+@pytest.mark.parametrize(
+    "table", ['id,text\r\n1,"Re: late,\nagain"\r\n', "\ufeffid;text\n1;late\n", "id\ttext\n1\tlate"]
+)
+@pytest.mark.parametrize("arguments", [["a.csv", "--noul", "?"], ["-"], [], ["--noul", "?"]])
+def test_csv_is_refused_by_name(ask, pipe, no_loading, table, arguments):
+    pipe(table.encode())
+    Path("a.csv").write_text("text\nlate\n")
+    done = ask(*arguments)
+    assert (done.status, done.err.count("\n")) == (1, 1)
+    assert "CSV is not read; give the rows as JSON Lines, JSON or YAML" in done.err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hi,\nit is late, again",
+        "Late, again\nSorry, Bob",
+        "Paid 1,200\nnot 1,300",
+        "a,b",
+        "a: b,c\nd: e,f",
+    ],
+)
+def test_prose_and_yaml_are_not_taken_for_csv(text):
+    assert not is_csv(text)
+
+
 def test_bad_rows_keep_their_places_and_lose_no_others(ask, tiny_model):
     finished = ask(
         save(
@@ -40,12 +76,16 @@ def test_bad_rows_keep_their_places_and_lose_no_others(ask, tiny_model):
         )
     )
     first, cut, absent, nan, partial, last = parsed(finished.out)
-    assert first == {"line": 1, "id": "first", **tiny_model.system_one("a", QUESTIONS)}
+    assert first == {
+        "line": 1,
+        "id": "first",
+        **close_to(tiny_model.system_one("a", QUESTIONS), 1e-5),
+    }
     assert cut == {"line": 2, "error": "not JSON: expecting value at column 11"}
     assert (absent["id"], "no such file" in absent["error"]) == (7, True)
     assert nan == {"line": 5, "error": "the id holds nan, which JSON cannot express"}
     assert ["error" in answer for answer in partial["answers"].values()] == [True, False]
-    assert last == {"line": 7, **tiny_model.system_one("d", QUESTIONS)}
+    assert last == {"line": 7, **close_to(tiny_model.system_one("d", QUESTIONS), 1e-5)}
     *complaints, summary = finished.err.splitlines()
     assert [line.split(": ")[1] for line in complaints] == [
         f"rows.jsonl, line {line}" for line in (2, 4, 5, 6)

@@ -1,9 +1,11 @@
 """The `coreml` backend, through its real worker process, on a stand-in for Core ML."""
 
 import ast
+import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import threading
 import time
 from collections import Counter
@@ -144,8 +146,9 @@ def test_ctrl_c_ends_a_stuck_call_and_a_killed_worker_is_replaced(mac, bundle, s
             threading.Thread(target=interrupt, daemon=True).start()
             with pytest.raises(KeyboardInterrupt):
                 model.system_one(**TEXT)
-            assert not psutil.pid_exists(mac.calls("predict")[-1]["pid"])
+            stuck = mac.calls("predict")[-1]["pid"]
             assert model.system_one(**TEXT) == expected
+            assert not psutil.pid_exists(stuck)
 
             worker = psutil.Process(mac.calls("predict")[-1]["pid"])
             worker.kill()
@@ -154,6 +157,21 @@ def test_ctrl_c_ends_a_stuck_call_and_a_killed_worker_is_replaced(mac, bundle, s
             assert model.system_one(**TEXT) == expected
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS forbids far more after a fork")
+def test_a_forked_child_has_a_worker_of_its_own(mac, bundle):
+    with d3_apple.load(bundle) as model:
+        expected = model.system_one(**TEXT)
+
+        def ask():
+            with model:
+                assert model.system_one(**TEXT) == expected
+
+        (child := multiprocessing.get_context("fork").Process(target=ask, daemon=True)).start()
+        child.join(60)
+        assert (child.exitcode, model.system_one(**TEXT)) == (0, expected)
+    assert len({call["pid"] for call in mac.calls("predict")}) == 2
 
 
 def test_a_forgotten_model_takes_its_worker_with_it(mac, bundle):

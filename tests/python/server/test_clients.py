@@ -171,7 +171,6 @@ def test_stopping_finishes_what_was_accepted_and_no_request_was_logged(server):
         finished.send(body[-1:])
         with finished.getresponse() as response:
             assert list(json.load(response)["answers"]) == list(TEXT_QUESTIONS)
-        server.process.send_signal(signal.SIGINT)
         with abandoned.getresponse() as response:
             assert response.status == 503
     assert server.process.wait(PATIENCE) == 0

@@ -1,5 +1,6 @@
 """The queue's bounds, with a model that is held still so that nothing depends on timing."""
 
+import asyncio
 import gc
 import gzip
 import http.client
@@ -7,20 +8,25 @@ import json
 import runpy
 import threading
 import weakref
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx
 import pytest
 
 import d3_apple
+from d3_apple._core.jobs import check_wanted
 from d3_apple._host import scheduler
 from d3_apple._server import body as body_module
+from d3_apple._server import pace
+from d3_apple._server.errors import APIError
 from d3_apple._server.pipeline import DECODED_PLACES
-from support.serving import ONE, PATIENCE, close_to, metric, serving, wait_until
+from support.cases import noise
+from support.serving import ONE, PATIENCE, close_to, data_url, metric, png, serving, wait_until
 
 BODY_BYTES = 100_000
 QUEUE = DECODED_PLACES + 3
+IMAGE = {"images": [data_url(png(noise(0, 32, 32)))]}
 batching = pytest.mark.parametrize("held", [{"batch": True, "queue_requests": 20}], indirect=True)
 
 
@@ -65,9 +71,9 @@ class Held:
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE)
         return self._cleanup.enter_context(closing(connection))
 
-    def send(self, state, padding=0):
+    def send(self, state, padding=0, **fields):
         """Returns once the server has queued the whole request."""
-        body, connection = body_of(state, padding), self.connect()
+        body, connection = body_of(state, padding, **fields), self.connect()
         before = metric(self.client, "d3_queue_bytes")
         connection.request("POST", "/v1/systemone", body)
         wait_until(lambda: metric(self.client, "d3_queue_bytes") == before + len(body))
@@ -77,13 +83,15 @@ class Held:
         wait_until(lambda: metric(self.client, "d3_queue_requests") == length)
 
 
-def body_of(state, padding=0):
-    return (json.dumps({"state": state, "questions": ONE}) + " " * padding).encode()
+def body_of(state, padding=0, **fields):
+    return (json.dumps({"state": state, "questions": ONE, **fields}) + " " * padding).encode()
 
 
 @pytest.fixture(scope="module")
 def small_model(tiny):
-    with d3_apple.load(tiny(), limits=d3_apple.Limits(body_bytes=BODY_BYTES)) as model:
+    with d3_apple.load(
+        tiny(), dtype="float32", limits=d3_apple.Limits(body_bytes=BODY_BYTES)
+    ) as model:
         yield model
 
 
@@ -107,7 +115,7 @@ def held(small_model, monkeypatch, request):
 
 
 def test_a_full_queue_refuses_and_only_a_few_requests_are_decoded_ahead(held):
-    connections = [held.send(number) for number in range(QUEUE)]
+    connections = [held.send(number, **IMAGE) for number in range(QUEUE)]
     refused = held.client.post("/v1/systemone", content=body_of("late"))
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     wait_until(lambda: len(held.prepared) >= DECODED_PLACES and held.ran)
@@ -134,7 +142,7 @@ def test_the_queue_counts_decoded_bytes(held):
 def test_work_is_dropped_when_its_client_leaves(held):
     running = held.send("running")
     wait_until(lambda: held.ran)
-    leavers = [held.send(number) for number in range(DECODED_PLACES + 1)]
+    leavers = [held.send(number, **IMAGE) for number in range(DECODED_PLACES + 1)]
     stayer = held.send("stayer")
     for connection in (*reversed(leavers), running):
         connection.close()
@@ -143,6 +151,62 @@ def test_work_is_dropped_when_its_client_leaves(held):
     assert stayer.getresponse().status == 200
     assert held.ran == ["running", "stayer"]
     wait_until(lambda: metric(held.client, "d3_requests_total", status="499") == len(leavers) + 1)
+
+
+def test_text_passes_media_that_are_decoding_and_they_stop_with_their_clients(
+    held, small_model, monkeypatch
+):
+    decoding = []
+
+    def prepare(state, questions, images, videos):
+        if images:
+            decoding.append(state)
+            wait_until(check_wanted)
+        return held.prepare(state, questions, images, videos)
+
+    monkeypatch.setattr(small_model, "prepare", prepare)
+    held.go.set()
+    slow = [held.send(number, **IMAGE) for number in range(DECODED_PLACES + 1)]
+    wait_until(lambda: len(decoding) == DECODED_PLACES)
+    assert held.client.post("/v1/systemone", content=body_of("text")).is_success
+    for connection in slow:
+        connection.close()
+    held.wait_for_queue(0)
+
+
+@pytest.mark.parametrize("media", [{}, IMAGE])
+def test_a_long_request_takes_turns_with_the_same_answers(held, small_model, monkeypatch, media):
+    questions = {key: {"type": "noul", "instructions": key} for key in "abc"}
+    held.go.set()
+    expected = small_model.system_one("long", questions, **media)
+    held.go.clear()
+    passes, forward = [], small_model.runner.forward
+
+    def note(prepared, suffixes, **options):
+        passes.append(prepared.state)
+        held.go.wait(PATIENCE)
+        return forward(prepared, suffixes, **options)
+
+    monkeypatch.setattr(small_model.runner, "forward", note)
+    one_prompt = sum(small_model.prepare("short", ONE).prompt_lengths())
+    monkeypatch.setattr(scheduler, "TURN_TOKENS", one_prompt)
+    long = held.send("long", questions=questions, **media)
+    wait_until(lambda: passes)
+    short = held.send("short")
+    wait_until(lambda: held.submitted)
+    held.go.set()
+    assert json.load(long.getresponse()) == close_to(expected, 1e-5)
+    assert (short.getresponse().status, passes) == (200, ["long", "short", "long", "long"])
+
+
+def test_too_many_tokens_in_all_are_refused_by_name(held):
+    questions = {
+        str(number): {"type": "noul", "instructions": f"{number}?"} for number in range(512)
+    }
+    held.go.set()
+    refused = held.client.post("/v1/systemone", content=body_of("jq" * 4000, questions=questions))
+    assert (refused.status_code, held.ran) == (422, [])
+    assert "--limit request_tokens=N" in refused.json()["error"]
 
 
 @batching
@@ -220,6 +284,28 @@ def test_a_stalled_upload_gives_up_its_place(held):
     with connection.getresponse() as response:
         assert response.status == 408
     held.wait_for_queue(0)
+
+
+@pytest.mark.parametrize(("size", "kept"), [(1, 3), (4 * 10**4, 9)])
+def test_an_upload_must_keep_up_a_pace(monkeypatch, size, kept):
+    """A chunk comes every 9 s, by a clock that the upload moves."""
+    received, clock = [], [0]
+
+    async def upload():
+        for _ in range(9):
+            clock[0] += 9
+            for _ in range(3):  # time for the loop to notice
+                await asyncio.sleep(0)
+            yield bytes(size)
+
+    async def read():
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: clock[0])
+        with suppress(APIError):
+            async for chunk in pace.Pace(30).kept_by(upload()):
+                received.append(chunk)
+
+    asyncio.run(read())
+    assert len(received) == kept
 
 
 def test_the_model_has_run_text_and_media_before_anything_is_served(small_model, monkeypatch):

@@ -52,7 +52,7 @@ def test_names_of_the_model(client, name):
 def test_a_published_model_answers_to_its_hub_id(tiny_model, monkeypatch):
     monkeypatch.setattr(tiny_model, "name", "d3-edge")
     body = json.dumps({**REQUEST, "model": "vllm-sr/d3-edge"}).encode()
-    assert Service(tiny_model, Settings()).decode(body, "").prepared.asked
+    assert Service(tiny_model, Settings()).read(body, "").prepared.asked
 
 
 def test_another_model_is_not_answered_for(client):
@@ -143,7 +143,7 @@ def test_the_most_questions_with_the_most_options_are_not_too_many_values():
 def test_bad_and_long_questions_are_named_and_the_model_does_not_run(
     client, tiny_model, monkeypatch
 ):
-    monkeypatch.setattr(tiny_model, "run", None)
+    monkeypatch.setattr(tiny_model.runner, "run", None)
     questions = {
         **ONE,
         "where": {"type": "box"},
@@ -184,7 +184,7 @@ def test_a_failure_is_logged_without_the_request(client, tiny_model, monkeypatch
         raise RuntimeError(REQUEST["state"])
 
     with monkeypatch.context() as patch:
-        patch.setattr(tiny_model, "run", fail)
+        patch.setattr(tiny_model.runner, "run", fail)
         response = client.post("/v1/systemone", content=BODY)
     assert response.status_code == 500
     assert f"{response.headers['x-request-id']} failed with RuntimeError" in caplog.text

@@ -51,7 +51,11 @@ ALLOWED = [
         ),
         here=ON_A_MAC,
     ),
-    Allowed("after a fork", ("test_a_forked_child_is_told_to_spawn",), here=ON_A_MAC),
+    Allowed(
+        "after a fork",
+        ("test_a_forked_child_is_told_to_spawn", "test_a_forked_child_has_a_worker_of_its_own"),
+        here=ON_A_MAC,
+    ),
     Allowed("macOS has its own advice", ("test_an_absent_camera",), here=ON_A_MAC),
 ]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._checkpoints.coreml_bundle import REMAKE, Bundle, GraphKind, graph_name
 from ..._core.errors import BackendError
+from ..._core.jobs import check_wanted
 from ..._core.types import Floats, Ints
 from ..._media.visuals import MERGE, PATCH, FramePair
 from ..base import Backend, Hidden, Prompts
@@ -135,6 +136,7 @@ class CoreMLBackend(Backend):
         return np.split(tokens, ends)[:-1]
 
     def _predict(self, graph: Path, inputs: Tensors, output: str, rows: int) -> Floats:
+        check_wanted()
         result = self.runtime.predict(graph, inputs).get(output)
         if result is None or result.size != rows * self._width:
             raise BackendError(f"{graph} gives no {output} of {rows} x {self._width}; {REMAKE}")

@@ -7,6 +7,7 @@ through every call. Here a crash becomes an error, and the caller's other thread
 
 import os
 import pickle
+import selectors
 import signal
 import subprocess
 import sys
@@ -18,11 +19,18 @@ from typing import IO, Any
 
 from ..._checkpoints.coreml_bundle import graph_path
 from ..._core.errors import BackendError
+from ..._core.jobs import check_wanted
 from .backend import Tensors
 
 _LOG_TAIL = 4096
 _LAST_WORDS = 300
 _EXIT_SECONDS = 5
+_POLL_SECONDS = 0.5
+# Stopping a call costs the process and its loaded graphs, so an abandoned one may finish first.
+_SPARED_SECONDS = 2.0
+
+# Never freed: closing a pipe would send the parent's half-written call, or wait for its lock.
+_inherited: list[object] = []
 
 
 class Worker:
@@ -83,15 +91,24 @@ class _Process:
             )
         except OSError as error:
             raise BackendError(f"cannot start a process for Core ML: {error}") from error
-        self.stop = weakref.finalize(self, _stop, self._child, self._log)
+        self.stop = weakref.finalize(self, _stop, self._child, self._log, os.getpid())
+        self._parent = os.getpid()
 
     def is_running(self) -> bool:
-        return self._child.poll() is None
+        return self._parent == os.getpid() and self._child.poll() is None
 
     def exchange(self, request: object) -> Any:
         assert self._child.stdin and self._child.stdout
         pickle.dump(request, self._child.stdin, pickle.HIGHEST_PROTOCOL)
         self._child.stdin.flush()
+        with selectors.DefaultSelector() as reply:
+            reply.register(self._child.stdout, selectors.EVENT_READ)
+            while not reply.select(_POLL_SECONDS):
+                try:
+                    check_wanted()
+                except BackendError:
+                    if not reply.select(_SPARED_SECONDS):
+                        raise
         return pickle.load(self._child.stdout)
 
     def cause_of_death(self) -> str:
@@ -105,7 +122,10 @@ class _Process:
         return f"{cause}: {said[-1][:_LAST_WORDS]}" if said else str(cause)
 
 
-def _stop(child: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
+def _stop(child: "subprocess.Popen[bytes]", log: IO[bytes], parent: int) -> None:
+    if os.getpid() != parent:  # After a fork, the process and its pipes are still the parent's.
+        _inherited.append(child)
+        return
     child.kill()
     child.wait()
     for stream in filter(None, (child.stdin, child.stdout, log)):

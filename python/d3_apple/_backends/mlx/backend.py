@@ -70,7 +70,8 @@ class MLXBackend(Backend):
     def __init__(
         self, name: str, network: type[Network], checkpoint: Checkpoint, options: BackendOptions
     ) -> None:
-        self.name, self.dtype = name, device.choose_dtype(options.dtype)
+        # The first call into MLX is made on its thread, which refuses after a fork.
+        self.name, self.dtype = name, on_mlx_thread(partial(device.choose_dtype, options.dtype))
         self.layer_count = len(checkpoint.config.text.layer_types)
         self._device, self._width = device.current(), checkpoint.config.text.hidden_size
         dtype = device.DTYPES[self.dtype]

@@ -1,12 +1,12 @@
 """Prompts worded by a checkpoint's own `d3_format.py` and `d3_runtime.py`. This runs its code."""
 
 import sys
-import threading
 import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..._core.cores import fork_safe_lock
 from ..._core.errors import CheckpointError, RequestError
 from ..._core.questions import Question
 from .template import AFTER_STATE
@@ -15,7 +15,7 @@ _MODULES = ("d3_format", "d3_runtime")
 CODE_FILES = tuple(f"{name}.py" for name in _MODULES)
 _PROBE = {"type": "noul", "instructions": "?"}
 _QUESTION_HEADING = "Question:\n"
-_importing = threading.Lock()
+_importing = fork_safe_lock()
 
 
 def has_prompt_code(folder: Path) -> bool:

@@ -8,10 +8,9 @@ from typing import Any
 from ..._core.errors import D3Error, D3Warning, RequestError
 from ..._core.files import as_named
 from ..._core.limits import Limits
-from .rows import Row, RowFile, read_rows
+from .rows import SHEET_SUFFIXES, Row, RowFile, read_rows
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-_SHEET_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".numbers")
 
 
 class ParquetRows(RowFile):
@@ -21,7 +20,7 @@ class ParquetRows(RowFile):
 
 def open_table(source: str, limits: Limits) -> RowFile:
     suffix = Path(source).suffix.lower()
-    if suffix in _SHEET_SUFFIXES:
+    if suffix in SHEET_SUFFIXES:
         raise RequestError(f"{source}: a spreadsheet is not read; write JSON Lines or Parquet")
     if suffix not in _PARQUET_SUFFIXES:
         return read_rows(source, limits)

@@ -43,6 +43,12 @@ class Request:
     images: tuple[str, ...] = ()
     videos: tuple[str, ...] = ()
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing for the questions to be about."""
+        state = self.state.strip() if isinstance(self.state, str) else self.state
+        return state in (None, "", [], {}) and not (self.images or self.videos)
+
     def ask(self, model: "Model") -> "Response":
         return model.system_one(self.state, self.questions, self.images, self.videos)
 

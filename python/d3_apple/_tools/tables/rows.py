@@ -3,9 +3,12 @@
 What a row means is left to the caller; `request.make_request` reads it as a request.
 """
 
+import csv
+import io
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +21,12 @@ from .json_text import TextError, json_items, json_values
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _YAML_SUFFIXES = (".yaml", ".yml")
+_WORKBOOK_SUFFIXES = (".xls", ".xlsx", ".numbers")
+SHEET_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES)
+GIVE_INSTEAD = "give the rows as JSON Lines, JSON or YAML"
+# Names with a bare delimiter between them, as prose has not, and nothing that opens JSON or YAML.
+_CSV_HEADER = re.compile(r'(?![{\[#%-])[^:,;\t\n]*([,;\t])(?:"|[^\W\d])[^:\n]*\n')
+_SNIFFED_CHARACTERS, _SNIFFED_ROWS = 2**16, 5
 
 
 @dataclass(frozen=True)
@@ -57,8 +66,12 @@ def read_rows(source: str | os.PathLike[str], limits: Limits) -> RowFile:
     if filled and suffix not in _YAML_SUFFIXES and _are_json_lines(filled, suffix):
         total = sum(1 for line in read_lines(source) if _bare(line)) if on_disk else None
         return RowFile(name, folder, _line_rows(itertools.chain(head, lines), limits), True, total)
-    text = checked_text("".join([*head, *lines]), name)
+    text = "".join([*head, *lines])
     is_json = suffix == ".json" or _bare(text).startswith(("{", "["))
+    if not is_json and (suffix in SHEET_SUFFIXES or is_csv(text)):
+        kind = "a spreadsheet" if suffix in _WORKBOOK_SUFFIXES else "CSV"
+        raise RequestError(f"{name}: {kind} is not read; {GIVE_INSTEAD}")
+    checked_text(text, name)
     try:
         read = _json_rows if is_json and suffix not in _YAML_SUFFIXES else _yaml_rows
         rows, many = read(text, limits)
@@ -67,6 +80,16 @@ def read_rows(source: str | os.PathLike[str], limits: Limits) -> RowFile:
     if not rows:
         raise RequestError(f"{name} is empty")
     return RowFile(name, folder, rows, many, len(rows))
+
+
+def is_csv(text: str) -> bool:
+    """Whether the text opens with a header, and then rows of as many fields."""
+    start = io.StringIO(_bare(text[:_SNIFFED_CHARACTERS]), newline=None)
+    if not (header := _CSV_HEADER.match(start.getvalue())):
+        return False
+    rows = filter(None, csv.reader(start, delimiter=header[1]))
+    widths = [len(row) for row in itertools.islice(rows, _SNIFFED_ROWS)]
+    return len(widths) > 1 and min(widths) == max(widths) > 1
 
 
 def _bare(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._core.errors import BackendError
+from ...._core.jobs import check_wanted
 from ...._core.types import Floats
 from ..backend import Tensors
 from .ops import FLOAT16_MAX, FLOAT16_SMALLEST_NORMAL, HARSH_OPS, MOVES, OPS, round_to_float16
@@ -51,6 +52,7 @@ class Interpreter:
                 for declared in self.package.inputs
             }
             for op in self._steps:
+                check_wanted()
                 live.update(self._run(op, live))
                 for names in op.arguments.values():
                     for name in names:
