@@ -2,6 +2,8 @@
 
 Frame age: a model slower than the step watches a 30 fps stream on loopback. Each frame shows its
 own number, so age is measured from when it was sent, through any buffer on the way.
+Alarm delay: one of eight rules starts and ends on that stream, with lazy looks and without. A real
+model does each pass, and its answers are replaced by a script.
 Memory: a real model takes 5,000 looks at frames that never repeat, through the live path.
 """
 
@@ -22,9 +24,11 @@ import psutil
 from PIL import Image
 
 import d3_apple
+from d3_apple._tools.bench.workloads import LOOK_QUESTIONS
 
 RULES = {"ball": "Is there a ball?"}
 BITS = 24
+VISIT_FRAMES = 47  # which no hold divides, so that changes fall at every place between two probes
 MOST_GROWTH_MB = 8
 
 
@@ -61,6 +65,12 @@ def striped(number: int, size: tuple[int, int]) -> bytes:
     return file.getvalue()
 
 
+def newest_number(video: Any) -> int:
+    row = video.frames[-1][0, :, 0]
+    stripes = (row[int((bit + 0.5) * len(row) / BITS)] > 127 for bit in range(BITS))
+    return sum(int(white) << bit for bit, white in enumerate(stripes))
+
+
 class SlowModel(d3_apple.Model):
     """Takes a set time, and notes how old the newest frame is when it answers."""
 
@@ -74,15 +84,50 @@ class SlowModel(d3_apple.Model):
     def system_one(
         self, state: Any = None, questions: Any = None, images: Any = None, videos: Any = None
     ) -> Any:
-        row = videos[0].frames[-1][0, :, 0]
-        stripes = (row[int((bit + 0.5) * len(row) / BITS)] > 127 for bit in range(BITS))
-        number = sum(int(white) << bit for bit, white in enumerate(stripes))
+        number = newest_number(videos[0])
         time.sleep(self.seconds)
         self.ages.append(time.monotonic() - self.sent[number])
         return {"answers": {name: {"type": "noul", "noul": 0.0} for name in questions}}
 
     def close(self) -> None:
         pass
+
+
+class Visited(SlowModel):
+    """After a real model's pass, says that the first rule is true in every other run of frames."""
+
+    def __init__(self, model: d3_apple.Model) -> None:
+        self.model = model
+
+    def system_one(
+        self, state: Any = None, questions: Any = None, images: Any = None, videos: Any = None
+    ) -> Any:
+        response = self.model.system_one(state, questions, videos=videos)
+        is_visited = newest_number(videos[0]) // VISIT_FRAMES % 2
+        for name in questions:
+            response["answers"][name] = {"type": "noul", "noul": is_visited * (name == "q0")}
+        return response
+
+
+def alarm_delay(name: str, events_each: int = 6) -> None:
+    with d3_apple.load(name) as model:
+        for hold in 2, 3:
+            rules = {
+                key: d3_apple.Rule(q["instructions"], hold=hold)
+                for key, q in LOOK_QUESTIONS.items()
+            }
+            figures = []
+            for looks in True, False:
+                with (
+                    camera(10, (1280, 720), lambda: None) as url,
+                    closing(d3_apple.watch(Visited(model), url, rules, looks=looks)) as events,
+                ):
+                    changes = islice((event for event in events if "rule" in event), events_each)
+                    delays = [1000 * (time.time() - event["time"]) for event in changes]
+                figures.append(
+                    f"median {statistics.median(delays):.0f} ms, worst {max(delays):.0f}"
+                )
+            print(f"frame to event at hold {hold}: every look {figures[0]}; lazy {figures[1]}")
 
 
 def looks_of(events: Iterator[d3_apple.Event], number: int) -> Iterator[Any]:
@@ -129,12 +174,13 @@ def memory(name: str, number: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="sample", help="the model whose memory is measured")
+    parser.add_argument("--model", default="sample", help="the model for alarm delay and memory")
     parser.add_argument("--looks", type=int, default=5000, help="looks for memory")
     parser.add_argument("--slow-looks", type=int, default=30, help="looks for frame age")
     parser.add_argument("--look-seconds", type=float, default=1.7, help="the slow model's time")
     arguments = parser.parse_args()
     fresh = frame_age(arguments.look_seconds, arguments.slow_looks)
+    alarm_delay(arguments.model)
     level = memory(arguments.model, arguments.looks)
     return 0 if fresh and level else 1
 
