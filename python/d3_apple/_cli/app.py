@@ -12,6 +12,7 @@ from .convert import convert
 from .demo import demo
 from .doctor import doctor
 from .eval import evaluate
+from .events import events
 from .models import models, pull
 from .serve import serve
 from .watch import watch
@@ -43,6 +44,7 @@ def d3(
 app.command()(demo)
 app.command(cls=AskCommand)(ask)
 app.command()(watch)
+app.command()(events)
 app.command()(serve)
 app.command("eval")(evaluate)
 app.command()(pull)

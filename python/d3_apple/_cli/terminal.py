@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import unicodedata
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,16 @@ def printable(text: str) -> str:
 
 def complain(message: str) -> None:
     complaints.write(partial(sys.stderr.write, f"d3: {printable(message)}\n"))
+
+
+def clock(time: float) -> str:
+    """An event's time: a local date, or a place in a recording."""
+    from .._watch.saving import is_date
+
+    if is_date(time):
+        return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
+    minutes, tenths = divmod(round(time * 10), 600)
+    return f"{minutes:02}:{tenths / 10:04.1f}"
 
 
 def json_line(value: object, *, ascii_only: bool = False) -> str:

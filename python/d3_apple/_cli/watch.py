@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from .options import Json, ModelFlags, with_model_flags
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 @with_model_flags
 def watch(
     flags: ModelFlags,
+    context: Context,
     # A list, so that a second URL is refused here; the parser would quote it, password and all.
     source: Annotated[
         list[str] | None,
@@ -23,6 +24,9 @@ def watch(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="Watch a site's cameras, in place of SOURCE.")
     ] = None,
+    check: Annotated[
+        bool, Option("--check", help="With --config: try each camera and output, and exit.")
+    ] = False,
     noul: Annotated[
         list[str] | None, Option(metavar="QUESTION", help="Watch for a yes. Repeat as needed.")
     ] = None,
@@ -72,6 +76,7 @@ def watch(
       d3 watch 0 --noul "Is someone at the door?"
       d3 watch rtsp://camera.local/live --rules rules.toml --json
       d3 watch porch.mp4 --rules rules.toml --plot porch.png
+      d3 watch --config site.toml
     """
     from .._watch.settings import MAX_PIXELS, Settings, check_seconds, read_box
     from .watch_run import Outputs, run_watch
@@ -79,8 +84,11 @@ def watch(
     if config is not None:
         from .site_run import run_site
 
-        run_site(flags, config, json=json, looks=looks)
+        typed = _typed_beside_config(context, flags)
+        run_site(flags, typed, config, json=json, looks=looks, only_check=check)
         return
+    if check:
+        raise BadParameter("--check tries a config file; add --config FILE")
     if not source:
         raise BadParameter("give a SOURCE, or --config FILE")
     if len(source) > 1:
@@ -103,6 +111,17 @@ def watch(
     flags = replace(flags, max_pixels=None)  # The watch resizes the frames, even for a server.
     outputs = Outputs(json, looks, webhook, plot, show_gate)
     run_watch(flags, source[0], named, settings, timeout, outputs, trust_certificate)
+
+
+def _typed_beside_config(context: Context, flags: ModelFlags) -> set[str]:
+    origins = {name: context.get_parameter_source(name) for name in context.params}
+    typed = {name for name, origin in origins.items() if origin and origin.name == "COMMANDLINE"}
+    allowed = {"config", "check", "json", "looks", *vars(flags)} - {"max_pixels"}
+    for name in sorted(typed - allowed):
+        if context.params[name] not in (None, (), []):
+            spelt = "SOURCE" if name == "source" else f"--{name.replace('_', '-')}"
+            raise BadParameter(f"{spelt} is for one source; with --config, the file says it all")
+    return typed
 
 
 def _rules(file: str | None, questions: list[str]) -> "dict[str, Rule]":

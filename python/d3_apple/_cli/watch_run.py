@@ -46,8 +46,7 @@ def run_watch(
     outputs: Outputs,
     trust_certificate: str | None = None,
 ) -> None:
-    for name in _LOG_SWITCHES:
-        os.environ.pop(name, None)
+    silence_opencv()
     if len(rules) > (limits := flags.limits()).questions:
         raise over_limit(limits, "questions", f"there are {len(rules):,} rules")
     sinks: list[Sink] = [_JsonLines(outputs.looks)] if outputs.json else []
@@ -85,6 +84,11 @@ def run_watch(
                 raise
     if fan_out.has_failed:
         raise Exit(1)
+
+
+def silence_opencv() -> None:
+    for name in _LOG_SWITCHES:
+        os.environ.pop(name, None)
 
 
 @dataclass

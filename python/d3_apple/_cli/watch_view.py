@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Self
 
 from rich.cells import cell_len
@@ -13,9 +12,8 @@ from rich.text import Text
 
 from .._watch.events import Event, LookEvent
 from .._watch.rules import Rule, describe, trigger_of
-from .._watch.saving import is_date
 from .._watch.sinks import Sink
-from .terminal import console, printable
+from .terminal import clock, console, printable
 
 _HISTORY = 60
 _LONGEST_NAME = 20
@@ -105,7 +103,7 @@ class View(Sink):
         self._looks += 1
         self._skipped += look["skipped"]
         self._still += look["still"]
-        self._status = Text(_clock(look["time"]), "dim")
+        self._status = Text(clock(look["time"]), "dim")
         if "age" in look:
             age = f"  frame age {look['age']:.2f} s"
             self._status = Text.assemble(("live", "green"), (age, "dim"))
@@ -145,16 +143,9 @@ class View(Sink):
 
     def _print(self, event: Event, *details: Text | str) -> None:
         kind = Text(f"{event['event']:7}", _STYLES.get(event["event"], "dim"))
-        parts = (Text(_clock(event["time"]), "dim"), kind, *map(Text.assemble, details))
+        parts = (Text(clock(event["time"]), "dim"), kind, *map(Text.assemble, details))
         self._console.print(Text("  ").join(parts), soft_wrap=True)
 
 
 def _colour(active: bool) -> str:
     return "yellow" if active else "cyan"
-
-
-def _clock(time: float) -> str:
-    if is_date(time):
-        return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
-    minutes, tenths = divmod(round(time * 10), 600)
-    return f"{minutes:02}:{tenths / 10:04.1f}"

@@ -17,8 +17,10 @@ What an output may use of the `Service`, from any thread:
     config, cameras         the settings in force, and each `Camera` by name
     pause(name, paused)     kept across restarts
     turns.load()            how busy the model is, and whether it is overloaded
+    refused_edit            why the file as last saved is not in force, or None
     report(message)         one line for the log, with the secrets taken out
     store.snapshot(id)      a start's JPEG, also while the disk is full
+    store.trouble           what is not being saved and why, or None
     store.recall, remember  a small JSON value that survives a restart
     store.writing()         a transaction, for tables that `store/database.py` adds
     store.folder            for `store.history.History`, which reads without holding up an alarm

@@ -4,6 +4,7 @@ import threading
 from collections import Counter, deque
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from .._watch.events import Event
@@ -14,7 +15,7 @@ from .config import CameraSettings
 from .outputs.couriers import reason_of
 from .recorder import Recorder
 from .run import Run
-from .store.history import SiteEvent
+from .store.history import CLIP, SiteEvent
 
 if TYPE_CHECKING:
     from .service import Service
@@ -43,14 +44,16 @@ class Camera:
 
     def __init__(self, settings: CameraSettings, service: "Service") -> None:
         self.name, self.settings, self._service = settings.name, settings, service
-        self.health: Health = "paused"
-        self.reason: str | None = None  # why it is offline or blind
+        self.health: Health = "paused" if service.is_paused(self.name) else "connecting"
+        self.reason: str | None = None  # why it is offline or blind, or finished too soon
         self.rules = {name: RuleState() for name in settings.rules}
         self.recorder = Recorder()
         self.waits: deque[float] = deque(maxlen=100)  # seconds, for its last turns
         self._run: Run | None = None
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
+        self._stopping.set()
+        self._blindness: str | None = None  # which outlasts an outage of the source
         self._earlier = Counter[Fate]()  # the tallies of runs that are over
         self._to_reset: set[str] = set()  # rules that were ended behind the schedule's back
         self._origin = 0.0  # the Unix time of a recording's beginning
@@ -61,7 +64,10 @@ class Camera:
             return self._earlier + (self._run.schedule.tally.copy() if self._run else Counter())
 
     def start(self) -> None:
+        """Begin to watch, unless it is paused or is watching already."""
         with self._service.lock:
+            if self._service.is_paused(self.name) or not self._stopping.is_set():
+                return
             self._stopping = threading.Event()
             self._set_health("connecting")
             self.keep_hours()
@@ -76,7 +82,8 @@ class Camera:
             self._stopping.set()
             self._end_run(reason)
             self.recorder = Recorder()
-            self._set_health("paused")
+            if self._service.is_paused(self.name):
+                self._set_health("paused")
 
     def join(self, seconds: float) -> None:
         if self._thread:
@@ -110,16 +117,22 @@ class Camera:
         pause = _FIRST_PAUSE
         while not stopping.is_set():
             try:
-                return self._watch(stopping)
+                self._watch(stopping)
+                return
             except Exception as error:
                 with self._service.lock:
                     if stopping.is_set():
-                        return None
+                        return
                     pause = _FIRST_PAUSE if self.health == "online" else pause
+                    is_recording = (
+                        not self._run.source.is_live if self._run else self.settings.is_file
+                    )
                     self._fail(reason_of(error))
+                    if is_recording:  # Reading it again would repeat its alarms.
+                        self._set_health("finished", self.reason)
+                        return
             stopping.wait(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
-        return None
 
     def _watch(self, stopping: threading.Event) -> None:
         service = self._service
@@ -148,24 +161,39 @@ class Camera:
             self._service.announce({**event, "camera": self.name})
         elif event["event"] == "start":
             if event["rule"] not in self._to_reset:  # Its hours ended during the look.
-                self._tell(dict(event), self.recorder.nearest(event["time"] - run.epoch))
+                self._begin(dict(event), event["time"] - run.epoch)
         elif event["event"] == "end":
             if start := self.rules[event["rule"]].start:
                 self._tell({**event, "start": start["id"]})
         elif not event["event"] == self.health == "offline":
             self._tell(dict(event))
 
-    def _tell(self, event: SiteEvent, snapshot: bytes | None = None) -> None:
+    def _begin(self, start: SiteEvent, moment: float) -> None:
+        """`moment` is the start's time by the source's own clock."""
+        service, history = self._service, self._service.config.history
+        start = self._tell(start, self.recorder.nearest(moment))
+        if history.clip_before or history.clip_after:
+            save = partial(service.store.add_media, start["id"], CLIP)
+            since, until = moment - history.clip_before, moment + history.clip_after
+            self.recorder.order(since, until, partial(service.clips.submit, save))
+
+    def _tell(self, event: SiteEvent, snapshot: bytes | None = None) -> SiteEvent:
         """Store the event, let the state follow it, and only then announce it."""
         event = self._service.record(self.name, event, self._dated(event["time"]), snapshot)
         if (kind := event["event"]) in ("start", "end"):
             self.rules[event["rule"]].start = event if kind == "start" else None
+        elif kind == "offline":
+            self.recorder.flush()
+            self._set_health("offline", event["reason"])
         else:
-            self._set_health("online" if kind == "sighted" else kind, event.get("reason"))
+            self._blindness = self._blindness if kind == "online" else event.get("reason")
+            self._set_health("blind" if self._blindness else "online", self._blindness)
         self._service.announce(event)
+        return event
 
     def _fail(self, reason: str) -> None:
         source = self._run.source.name if self._run else self.name
+        reason = reason.removeprefix(f"{source}: ")
         self._end_run("the camera failed")
         if (self.health, self.reason) != ("offline", self._service.hide(reason)):
             self._tell(
@@ -175,6 +203,8 @@ class Camera:
     def _end_run(self, reason: str) -> None:
         for name in self.rules:
             self._end_rule(name, reason)
+        self.recorder.flush()
+        self._blindness = None
         if self._run:
             self._run.stop()
             self._earlier, self._run = self.tally(), None
@@ -197,7 +227,9 @@ class Camera:
         return time + (self._origin if self._run and not self._run.source.is_live else 0)
 
 
-def ending(start: SiteEvent, time: float, reason: str, probability: float | None) -> SiteEvent:
+def ending(
+    start: SiteEvent, time: float, reason: str, probability: float | None = None
+) -> SiteEvent:
     """The end of a rule that the model did not see end."""
     return {
         "event": "end",

@@ -9,14 +9,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from .._checkpoints.catalog import SAMPLE
 from .._core.errors import RequestError, naming
 from .._core.files import read_text, source_name
 from .._core.limits import Limits, over_limit
 from .._core.urls import URL
 from .._watch.rules import Rule, as_rules, read_toml, rule_from, suggestion
 from .._watch.settings import TIMEOUT, Settings, check_seconds
+from .._watch.sources.address import find_source
 from .outputs import OutputSettings
 from .outputs.settings import SECTIONS, read_outputs
+from .store.space import HistorySettings
 from .table import Secrets, Table
 
 VERSION = 1
@@ -49,13 +52,9 @@ class CameraSettings:
     timeout: float = TIMEOUT
     trust_certificate: str | None = None
 
-
-@dataclass(frozen=True)
-class HistorySettings:
-    days: float = 30
-    max_bytes: int = 10**10
-    clip_before: float = 5
-    clip_after: float = 5
+    @property
+    def is_file(self) -> bool:
+        return self.source.startswith("/") and not self.source.startswith("/dev/video")
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,8 @@ def read_config(path: Path, limits: Limits | None = None) -> Config:
             raise RequestError('there is no camera; add [cameras.NAME] and then source = "..."')
         model = {key: file.text(key) for key in _MODEL_KEYS if key in file}
         file.secret("api_key")
-        if "model" in model and os.path.isdir(near := _near(folder, model["model"])):  # noqa: PTH112
-            model["model"] = model["model"] if model["model"] == "sample" else str(near)
+        if (name := model.get("model", SAMPLE)) != SAMPLE and os.path.isdir(folder / name):  # noqa: PTH112
+            model["model"] = str(folder / name)
         history, outputs = _history(file.table("history")), read_outputs(file)
         store = _store(file, folder)
         return Config(path.absolute(), model, store, history, cameras, outputs, file.secrets)
@@ -98,9 +97,9 @@ def read_store(path: Path) -> Path:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[tuple[Table, Path]]:
-    text, secrets = read_text(path), Secrets()
+    text = read_text(path)
     with naming(source_name(path)):
-        yield Table(read_toml(text, VERSION), secrets), path.absolute().parent
+        yield Table(read_toml(text, VERSION), Secrets()), path.absolute().parent
 
 
 def _store(file: Table, folder: Path) -> Path:
@@ -140,6 +139,12 @@ def _camera(
         look["skip_still"] = SKIP_STILL if gate is True else gate or None
     timeout = table.values.get("timeout", TIMEOUT)
     trusted = table.text("trust_certificate") if "trust_certificate" in table else None
+    if URL.fullmatch(source.strip()):
+        with table.naming("source"):
+            find_source(source, TIMEOUT)  # which connects to nothing yet
+    if trusted:
+        with table.naming("trust_certificate"):
+            find_source(source, TIMEOUT, trusted)
     with table.naming():
         if len(rules) > limits.questions:
             raise over_limit(limits, "questions", f"there are {len(rules):,} rules")

@@ -27,6 +27,9 @@ class Secrets:
         if len(secret) >= _SHORTEST_SECRET:
             self._known |= {secret, quote(secret, safe=":"), unquote(secret), repr(secret)[1:-1]}
 
+    def adopt(self, earlier: "Secrets") -> None:
+        self._known |= earlier._known
+
     def hide(self, text: str) -> str:
         for secret in sorted(self._known, key=len, reverse=True):
             text = text.replace(secret, "***")
@@ -73,6 +76,8 @@ class Table:
         for name in self.values:
             if not name.strip():
                 self.refuse(name, "a name cannot be empty")
+            if not isinstance(self.values[name], dict):
+                self.refuse(name, f"this belongs in a named table, under a line [{self.path}.NAME]")
             yield name, self.table(name)
 
     def text(self, key: str, default: str | None = None) -> str:
@@ -106,8 +111,9 @@ class Table:
 
     def number(self, key: str, default: float, least: float, most: float) -> float:
         value = self.values.get(key, default)
-        if isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text := self.text(key)):
-            value = float(text)
+        if isinstance(value, str):  # A variable. A port is no secret, and the log must show it.
+            text = Table(self.values, Secrets(), self.path).text(key)
+            value = float(text) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else None
         if not is_number(value) or not least <= value <= most:
             self.refuse(key, f"this must be a number from {least:g} to {most:g}")
         return float(value)

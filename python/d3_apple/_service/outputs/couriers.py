@@ -36,11 +36,16 @@ class Courier:
         try:
             self.output = settings.build(service)
             self.output.open()
-        except (D3Error, OSError) as error:
+        except Exception as error:
             raise D3Error(f"{key}: {reason_of(error)}") from None
         if self.output.takes_events:
             self._store.follow(key)
         self._thread.start()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether events are waiting, and the receiver is taking them."""
+        return not self.trouble and self._store.waiting_for(self.key) > 0
 
     def wake(self) -> None:
         """Look in the outbox now, even during the pause after a failure."""
@@ -61,6 +66,8 @@ class Courier:
         self._thread.join(max(0, deadline - time.monotonic()))
         self._is_abandoned = True
         self.tell(lambda output: output.close())
+        if waiting := self._store.waiting_for(self.key):
+            self._report(f"{self.key}: events not yet delivered: {waiting:,}")
 
     def _run(self) -> None:
         pause = _FIRST_PAUSE

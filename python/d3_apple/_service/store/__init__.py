@@ -10,43 +10,60 @@ from pathlib import Path
 from typing import Any
 
 from ..._core.errors import D3Error
-from .database import FILE, exclusive, open_to_write
+from ..._core.scratch import unowned
+from .database import FILE, is_for_lack_of_space, open_to_read, open_to_write
 from .history import SNAPSHOT, Record, SiteEvent, media_path, unreadable
+from .space import HistorySettings, Space
 
 _MOST_UNSAVED = 10_000  # events, and as many readings
 _RECENT_SNAPSHOT_BYTES = 16 * 2**20
+_UNSEEN_EVENTS = 10**6  # more than the log can hold, whose numbers must not be used again
 
 
 class Store:
     """Any thread may call it. What cannot be written waits in memory for the next `flush`."""
 
-    def __init__(self, folder: Path, report: Callable[[str], None]) -> None:
-        self.folder, self._report = folder, report
-        self.trouble: str | None = None  # why history is not being saved
+    def __init__(
+        self, folder: Path, settings: HistorySettings, report: Callable[[str], None]
+    ) -> None:
+        self.folder, self.space, self._report = folder, Space(folder, settings), report
         self._lock = threading.RLock()
+        self._troubles: dict[str, str] = {}
         self._unsaved: deque[Record] = deque(maxlen=_MOST_UNSAVED)
         self._readings: deque[tuple[float, str, str, float]] = deque(maxlen=_MOST_UNSAVED)
         self._changed_notes: set[str] = set()
-        self._snapshots: dict[str, bytes] = {}
+        self._snapshots: dict[str, bytes] = {}  # that could not be saved
+        self._is_writable, self._is_closed = True, False
         with ExitStack() as cleanup:
             try:
-                (folder / "media").mkdir(parents=True, exist_ok=True)
-                cleanup.enter_context(exclusive(folder))
-                self._database = open_to_write(folder / FILE)
-                cleanup.callback(self._database.close)
+                folder.mkdir(parents=True, exist_ok=True)
+                cleanup.enter_context(unowned(folder.resolve()))
+                self._database = self._open()
+                cleanup.callback(lambda: self._database.close())
                 notes = self._database.execute("SELECT key, json FROM notes")
                 self._notes = {key: json.loads(text) for key, text in notes}
-                last = self._database.execute("SELECT seq FROM sqlite_sequence").fetchone()
+                query = "SELECT total(seq) FROM sqlite_sequence WHERE name = 'events'"
+                self._last = int(self._database.execute(query).fetchone()[0])
+            except BlockingIOError:
+                raise D3Error(
+                    f"another d3 watch is using the store {folder}; stop it, or choose another"
+                ) from None
             except OSError as error:
                 raise D3Error(f"cannot write in {folder}: {error.strerror}") from None
             except sqlite3.Error as error:
                 raise unreadable(folder, error) from None
-            self._last: int = last[0] if last else 0
+            self._last += 0 if self._is_writable else _UNSEEN_EVENTS
             self._cleanup = cleanup.pop_all()
+
+    @property
+    def trouble(self) -> str | None:
+        """What is not being saved, and why."""
+        return "; ".join(self._troubles.copy().values()) or None
 
     def close(self) -> None:
         with self._lock:
             self.flush()
+            self._is_closed = True
             self._cleanup.close()
 
     def add(self, event: SiteEvent, at: float, snapshot: bytes | None = None) -> None:
@@ -54,12 +71,17 @@ class Store:
             self._last += 1
             self._unsaved.append(Record(self._last, at, event))
             self.flush()
-            if snapshot:
+            if snapshot and not self.add_media(event["id"], SNAPSHOT, snapshot):
                 self._snapshots[event["id"]] = snapshot
                 while sum(map(len, self._snapshots.values())) > _RECENT_SNAPSHOT_BYTES:
                     del self._snapshots[next(iter(self._snapshots))]
-                with suppress(OSError):
-                    media_path(self.folder, event["id"], SNAPSHOT).write_bytes(snapshot)
+
+    def add_media(self, id: str, suffix: str, data: bytes) -> bool:
+        """Keep a start's snapshot or clip, and say whether that was possible."""
+        with self._lock:
+            return not self._unsaved and self._attempt(
+                "snapshots and clips", lambda database: self.space.save(database, id, suffix, data)
+            )
 
     def add_reading(self, at: float, camera: str, rule: str, probability: float) -> None:
         with self._lock:
@@ -113,31 +135,68 @@ class Store:
                 self.remember("cursors", cursors | {output: number})
 
     def waiting_for(self, output: str) -> int:
-        return int(self._last - self.recall("cursors", {}).get(output, self._last))
+        with self._lock:
+            cursor = self.recall("cursors", {}).get(output, self._last)
+            count = sum(record.number > cursor for record in self._unsaved)
+            with suppress(sqlite3.Error):
+                query = "SELECT count(*) FROM events WHERE number > ?"
+                count += self._database.execute(query, [cursor]).fetchone()[0]
+            return count
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which alarms wait for. It raises a `D3Error` if it cannot be saved."""
-        try:
-            with self._lock, self._database:
-                yield self._database
-        except sqlite3.Error as error:
-            raise D3Error(f"cannot write in {self.folder}: {error}") from None
+        with self._lock:
+            try:
+                if not (self._is_writable or self._is_closed):
+                    read_only, self._database = self._database, open_to_write(self.folder / FILE)
+                    read_only.close()
+                    self._is_writable = True
+                with self._database:
+                    yield self._database
+            except (sqlite3.Error, OSError) as error:
+                self.space.recount()
+                reason = error.strerror if isinstance(error, OSError) else error
+                raise D3Error(f"cannot write in {self.folder}: {reason}") from None
 
     def flush(self) -> None:
         with self._lock:
-            if not (self._unsaved or self._readings or self._changed_notes):
-                return
-            try:
-                with self.writing() as database:
-                    self._write(database)
-            except D3Error as error:
-                self.trouble = str(error)
-            else:
+            is_needed = self._unsaved or self._readings or self._changed_notes
+            if is_needed and self._attempt("events", self._write):
                 self._unsaved.clear()
                 self._readings.clear()
                 self._changed_notes.clear()
-                self.trouble = None
+
+    def trim(self, now: float) -> bool:
+        """Take a step towards the limits of age and size, and say whether more are needed."""
+        with suppress(D3Error), self.writing() as database:
+            return self.space.trim(database, now)
+        return False
+
+    def _open(self) -> sqlite3.Connection:
+        try:
+            return open_to_write(self.folder / FILE)
+        except sqlite3.Error as error:
+            if not is_for_lack_of_space(error):
+                raise
+        self._is_writable = False
+        return open_to_read(self.folder / FILE, is_disk_full=True)
+
+    def _attempt(self, things: str, write: Callable[[sqlite3.Connection], None]) -> bool:
+        """Each spell of failure is reported once, and so is its end."""
+        if self._is_closed:
+            return False
+        try:
+            with self.writing() as database:
+                write(database)
+        except D3Error as error:
+            if things not in self._troubles:
+                self._troubles[things] = f"{things} are not being saved: {error}"
+                self._report(f"{self._troubles[things]}; alarms go on")
+            return False
+        if self._troubles.pop(things, None):
+            self._report(f"{things} are being saved again")
+        return True
 
     def _write(self, database: sqlite3.Connection) -> None:
         for record in self._unsaved:

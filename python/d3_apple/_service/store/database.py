@@ -1,9 +1,7 @@
-"""The store's SQLite file: its tables, its version, and the one service that may write it."""
+"""The store's SQLite file: its tables, its version, and the ways to open it."""
 
-import fcntl
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from ..._core.errors import D3Error
@@ -40,20 +38,7 @@ LOG_BYTES = 2**20  # about the most that SQLite's write-ahead log holds
 _BUSY_SECONDS = 0.25  # An alarm waits no longer for another program's transaction.
 
 
-@contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Be the store's only service. The system lets go of the lock however the process ends."""
-    with (folder / "service.lock").open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise D3Error(
-                f"another d3 watch is using the store {folder}; stop it, or choose another store"
-            ) from None
-        yield
-
-
-def open_to_write(path: Path | str) -> sqlite3.Connection:
+def open_to_write(path: Path) -> sqlite3.Connection:
     """The file, made or brought up to this release's format."""
     database = sqlite3.connect(path, _BUSY_SECONDS, check_same_thread=False)
     try:
@@ -74,27 +59,37 @@ def open_to_write(path: Path | str) -> sqlite3.Connection:
     return database
 
 
-def open_to_read(path: Path) -> sqlite3.Connection:
-    """The file, left as it is. One that is older or absent is brought up to date in memory."""
-    copy, version = sqlite3.connect(":memory:"), 0
-    if path.exists():
-        with closing(_read_only(path)) as database:
+def open_to_read(path: Path, *, is_disk_full: bool = False) -> sqlite3.Connection:
+    """The file, left as it is. One that is older or absent is brought up to date in memory.
+
+    On a full disk SQLite cannot make its log's index, and reads only if told to ignore the log.
+    """
+    with ExitStack() as cleanup:
+        copy = sqlite3.connect(":memory:", check_same_thread=False)
+        cleanup.callback(copy.close)
+        version = 0
+        if path.exists():
+            address = f"{path.absolute().as_uri()}?{'immutable=1' if is_disk_full else 'mode=rw'}"
+            database = sqlite3.connect(address, uri=True, check_same_thread=False)
+            cleanup.callback(database.close)
+            database.execute("PRAGMA query_only = ON")
             if (version := _version(database, path)) == len(MIGRATIONS):
+                cleanup.pop_all()
                 copy.close()
-                return _read_only(path)
+                return database
             database.backup(copy)
-    _migrate(copy, version)
-    return copy
+            database.close()
+        _migrate(copy, version)
+        cleanup.pop_all()
+        return copy
 
 
-def _read_only(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
-    with suppress(sqlite3.Error):  # Reading the version says what is wrong.
-        database.execute("PRAGMA query_only = ON")
-    return database
+def is_for_lack_of_space(error: sqlite3.Error) -> bool:
+    """SQLite calls it an input or output error where the file that cannot grow is not the main."""
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
-def _version(database: sqlite3.Connection, path: Path | str) -> int:
+def _version(database: sqlite3.Connection, path: Path) -> int:
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > len(MIGRATIONS):
         raise D3Error(

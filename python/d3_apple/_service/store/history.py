@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from ..._core.errors import D3Error
-from .database import FILE, open_to_read
+from .database import FILE, is_for_lack_of_space, open_to_read
 
 # A watch's event with its `camera` and, unless it is a look, its `id`. An end has its `start`.
 SiteEvent: TypeAlias = dict[str, Any]
@@ -41,7 +41,12 @@ class History:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         try:
-            self.database = open_to_read(folder / FILE)
+            try:
+                self.database = open_to_read(folder / FILE)
+            except sqlite3.Error as error:
+                if not is_for_lack_of_space(error):
+                    raise
+                self.database = open_to_read(folder / FILE, is_disk_full=True)
         except sqlite3.Error as error:
             raise unreadable(folder, error) from None
 

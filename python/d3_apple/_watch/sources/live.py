@@ -47,7 +47,8 @@ class Live(Source):
         yield from Served(self._device).windows(sampler)
 
     def has_overdue_status(self) -> bool:
-        return self._feed is not None and self._feed.status_has_waited(_GRACE_SECONDS)
+        feed = self._feed
+        return self._is_stopped or (feed is not None and feed.status_has_waited(_GRACE_SECONDS))
 
     def newer(self) -> FrameWindow[Frame] | None:
         return self._feed.take_ready() if self._feed else None
