@@ -11,6 +11,7 @@ if not os.environ.get("D3_TEST_REAL_WEIGHTS"):
 import functools
 import runpy
 import shutil
+import socket
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,14 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("D3_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("STAND_IN_FOLDER", str(tmp_path_factory.mktemp("core-ml-calls")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_reverse_lookup():
+    """Each `HTTPServer` looks up its own name, which can take 30 s on GitHub's Macs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getfqdn", lambda name="": "localhost")
         yield
 
 

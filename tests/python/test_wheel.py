@@ -56,7 +56,7 @@ def installed(dist, tmp_path_factory):
 
 
 def files_in(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file())
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != ".DS_Store")
     return {str(path.relative_to(folder)) for path in paths if "__pycache__" not in path.parts}
 
 
@@ -65,7 +65,7 @@ def test_the_wheel_holds_the_packages_their_types_and_the_sample(installed):
     assert {"d3_apple/py.typed", "d3_convert/py.typed", "d3_convert/__init__.py"} <= files
     assert "d3_apple/_sample/model/readout.safetensors" in files
     for package in (ROOT / "python" / "d3_apple", ROOT / "converters" / "d3_convert"):
-        assert files_in(installed / package.name) == files_in(package) - {".DS_Store"}
+        assert files_in(installed / package.name) == files_in(package)
     assert not {name for name in files if not name.startswith(("d3_", "bin/"))}
 
 

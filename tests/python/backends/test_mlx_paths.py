@@ -154,7 +154,14 @@ def test_the_chunked_scan_survives_repeated_keys_and_extreme_decay(reset):
         np.testing.assert_allclose(got, want, atol=2e-5)
 
 
-def test_numpy_kernels_agree_where_exponentials_overflow():
+@pytest.fixture
+def on_cpu():
+    """The NumPy kernels never meet Metal, whose exponentials may round otherwise."""
+    with mx.stream(mx.cpu):
+        yield
+
+
+def test_numpy_kernels_agree_where_exponentials_overflow(on_cpu):
     reference = Kernels(scan.reference_scan, 2**20)
     fast, x = cpu_kernels.on_numpy(reference), mx.array([[-1e4, -90, -1, 0, 0.5, 90, 1e4]])
     for name, inputs in {"silu_gate": (x, x), "sigmoid_gate": (x, x), "tanh_gelu": (x,)}.items():
@@ -163,7 +170,7 @@ def test_numpy_kernels_agree_where_exponentials_overflow():
 
 
 @pytest.mark.parametrize("mask_rows", [None, 1, 300])
-def test_numpy_kernels_agree_over_many_blocks_and_threads(mask_rows):
+def test_numpy_kernels_agree_over_many_blocks_and_threads(on_cpu, mask_rows):
     reference, generator = Kernels(scan.reference_scan, 2**20), np.random.default_rng(0)
     q, k, v, x = (
         mx.array(generator.normal(size=shape).astype(np.float32))

@@ -9,6 +9,7 @@ import d3_apple
 HEAVY = {
     *("numpy", "mlx", "cv2", "PIL", "huggingface_hub", "tokenizers", "fastapi", "starlette"),
     *("uvicorn", "httpx", "coremltools", "torch", "transformers", "yaml", "rich", "psutil"),
+    *("ml_dtypes", "msgspec"),
 }
 
 

@@ -25,6 +25,8 @@ from support.media import (
     write_clip,
 )
 
+SAME_QUARTER = 10  # levels; FFmpeg rounds colours otherwise without its x86 code
+
 
 def decode_all(path):
     video = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG)
@@ -118,7 +120,7 @@ def test_a_turned_clip_is_as_a_player_shows_it(name):
         expected = np.asarray(shown.convert("RGB"))
     frame = read_video(MEDIA / name).pairs[0].first
     assert frame.shape == expected.shape
-    assert distance(corners(frame), corners(expected)) <= 2
+    assert distance(corners(frame), corners(expected)) <= SAME_QUARTER
 
 
 @pytest.mark.parametrize(
@@ -139,7 +141,7 @@ def test_every_track_matrix(matrix, order):
     struct.pack_into(">5i", data, data.index(b"tkhd") + 44, a, b, 0, c, d)
     frame = read_video(data).pairs[0].first
     assert frame.shape == ((192, 320, 3) if a else (320, 192, 3))
-    assert distance(corners(frame), [QUARTERS[index] for index in order]) <= 2
+    assert distance(corners(frame), [QUARTERS[index] for index in order]) <= SAME_QUARTER
 
 
 @pytest.mark.parametrize("name", ["sdr709.mp4", "ten_bit.mp4", "av1.mp4"])

@@ -192,10 +192,13 @@ def test_a_request_that_times_out_is_not_sent_again(remote, peer, monkeypatch):
 
 
 def test_a_server_that_is_not_there(waits):
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        with pytest.raises(BackendError, match="is the server running"):
-            d3_apple.load(f"http://127.0.0.1:{reserved.getsockname()[1]}", timeout=10)
+    # A client's own port refuses. One that is only bound would stay silent on macOS.
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as client,
+        pytest.raises(BackendError, match="is the server running"),
+    ):
+        d3_apple.load(f"http://127.0.0.1:{client.getsockname()[1]}", timeout=10)
 
 
 @pytest.mark.parametrize("form", ["http://me:sesame@{}", "http://{}?key=sesame", "http://{}sesame"])
