@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # The release whose public Swift API must keep working.
 RELEASE := 4d21dc8
 
-.PHONY: demo test test-python test-swift test-swift-api lint format constraints record-release clean
+.PHONY: demo test test-python test-like-a-mac test-swift test-swift-api lint format constraints record-release clean
 
 demo: $(VENV)/.base
 	$(BIN)/d3 demo
@@ -16,6 +16,12 @@ test: test-python test-swift
 
 test-python: $(VENV)/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# A few tests that depend on the platform or the default precision. Any test takes the option.
+test-like-a-mac: $(VENV)/.dev
+	$(BIN)/pytest --like-a-mac $(addprefix tests/python/,test_like_a_mac.py cli/test_demo.py \
+		test_examples.py::test_quickstart \
+		compare/test_recordings.py::test_a_recording_stands_in_for_its_model)
 
 # Without a swift that can build tests, these two only say so, unless CI is true.
 test-swift: $(VENV)/.dev

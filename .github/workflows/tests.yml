@@ -39,6 +39,7 @@ jobs:
       - run: make demo
       - run: make lint
       - run: make test
+      - run: make test-like-a-mac
       - run: make test-swift-api
 
   apple:

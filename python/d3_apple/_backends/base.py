@@ -25,7 +25,7 @@ class Optimizations:
     last_token: bool = True
     kernels: bool = True  # compiled chains on Metal, vectorised exponentials on the CPU
     fused_attention: bool = True  # on Metal, one kernel where the scores would go in blocks
-    # Opt-in, since wired memory has been linked to kernel panics.
+    # Opt-in, since wiring has been linked to kernel panics on macOS.
     wire_memory: bool = field(default_factory=lambda: os.environ.get("D3_WIRE_MEMORY") == "1")
 
 

@@ -5,6 +5,7 @@ on the CPU. Libraries are told the truth, since they choose their binaries by it
 """
 
 import platform
+import resource
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -12,6 +13,7 @@ from types import ModuleType
 
 ROOT = Path(__file__).resolve().parents[4]
 OURS = tuple(f"{ROOT / name}/" for name in ("python", "converters", "scripts", "examples", "tests"))
+OPEN_FILES = 256  # the limit in a Mac's terminal
 GPU = {"device_name": "Apple M2", "max_recommended_working_set_size": 11 * 2**30}
 
 
@@ -68,6 +70,9 @@ class AfterImport:
         return spec
 
 
+resource.setrlimit(
+    resource.RLIMIT_NOFILE, (OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+)
 sys.__class__ = Sys
 pretend(platform, "system", "Darwin")
 pretend(platform, "machine", "arm64")
