@@ -12,6 +12,7 @@ from typer import Argument, BadParameter, Option, Typer
 
 from .._checkpoints.catalog import DEFAULT_MODEL
 from .._core.errors import CheckpointError
+from .._core.scratch import gathering_temporary_files
 from .options import Json, Revision
 from .terminal import complain, console, print_json, printable
 
@@ -59,7 +60,8 @@ def coreml(
     require_writer()  # before any download
     checkpoint = _open(model, revision)
     folder = _destination(output, "mlpackages", checkpoint)
-    folder = write_bundle(checkpoint, folder, plan, complain)
+    with gathering_temporary_files():  # coremltools keeps a copy of a graph's weights there
+        folder = write_bundle(checkpoint, folder, plan, complain)
     _report(checkpoint, folder, json, "" if sys.platform == "darwin" else " --backend coreml-sim")
 
 

@@ -39,6 +39,17 @@ def temporary_folder() -> AbstractContextManager[Path]:
     return scratch_folder(Path(tempfile.gettempdir()), "d3")
 
 
+@contextmanager
+def gathering_temporary_files() -> Iterator[None]:
+    """Put libraries' temporary files in a folder of ours. It holds for the whole process."""
+    with temporary_folder() as folder:
+        before, tempfile.tempdir = tempfile.tempdir, str(folder)
+        try:
+            yield
+        finally:
+            tempfile.tempdir = before
+
+
 @functools.cache  # Once is enough, and the folder may be too large to list for every request.
 def clear_temporary_folders() -> None:
     with suppress(OSError):

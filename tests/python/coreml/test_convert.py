@@ -180,6 +180,7 @@ def test_a_signal_leaves_nothing_half_made(tiny, bundle_copy, tmp_path, number):
         while "d3_E256" not in (line := child.stderr.readline()):
             assert line
         assert contents(tmp_path) != before
+        assert [path.suffix for path in scratch.iterdir()] == [".partial"]
         child.send_signal(number)
         assert "Traceback" not in child.stderr.read()
     assert child.returncode == 128 + number
