@@ -111,7 +111,7 @@ def test_it_opens_with_what_the_sample_knows(page, sample_url, sample_model):
 
 def test_dropping_choosing_and_removing_files(page, sample_url):
     visit(page, sample_url)
-    page.click("#examples >> text=Picture")
+    page.click("#examples >> text=Image")
     page.click("#files .remove")
     drop = """async (base64) => {
         const dataTransfer = new DataTransfer();
