@@ -31,6 +31,16 @@ MIGRATIONS = [
         probability REAL NOT NULL,
         PRIMARY KEY (at, camera, rule)
     ) WITHOUT ROWID;
+    CREATE TABLE marks (  -- a user's verdicts, given on the dashboard
+        id TEXT PRIMARY KEY,  -- a start's own, unless the verdict is 'missed'
+        at REAL NOT NULL,
+        camera TEXT NOT NULL,
+        rule TEXT NOT NULL,
+        question TEXT NOT NULL,  -- as the rule had it then
+        verdict TEXT NOT NULL,  -- 'right', 'false' or 'missed'
+        seconds REAL,  -- how long a missed one lasted
+        clip BLOB  -- a missed one's, if the camera still held its frames
+    );
     CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;
     """,
 ]
