@@ -37,7 +37,8 @@ def serve(
     if is_url(flags.model):
         raise D3Error("d3 serve runs a model on this machine; give --model a name or a folder")
     try:
-        from .._server.running import listen, url_of, warm_server
+        from .._server.listener import listen, url_of
+        from .._server.running import warm_server
     except ModuleNotFoundError as error:
         raise BackendError(
             f"serving needs {error.name}, from the server extra: pip install 'd3-apple[server]'"

@@ -120,7 +120,7 @@ def make_app(service: Service, pipeline: Pipeline, pace: Pace, settings: Setting
         return JSONResponse(opening)
 
     app.mount("/page", StaticFiles(directory=_HERE / "page"))
-    return Guard(app, settings, metrics)
+    return Guard(app, settings, metrics.count)
 
 
 def _description() -> dict[str, Any]:

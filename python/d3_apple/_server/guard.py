@@ -4,19 +4,19 @@ import hashlib
 import hmac
 import ipaddress
 import uuid
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .errors import APIError, quoted
-from .metrics import Metrics
 from .settings import Settings
 
 _PUBLIC_PATHS = ("/", "/health", "/docs", "/openapi.json")
 _PUBLIC_FOLDERS = ("/page/", "/docs/")
 _POLICY = (
-    "default-src 'self'; img-src 'self' data:; media-src data:; "
+    "default-src 'self'; img-src 'self' data: blob:; media-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 # Swagger UI starts from an inline script. The page, which shows users' text, allows none.
@@ -24,10 +24,12 @@ _DOCS_POLICY = f"{_POLICY}; script-src 'self' 'unsafe-inline'; style-src 'self' 
 
 
 class Guard:
-    """Also gives every response its id and its protective headers, and counts it."""
+    """Also gives every response its id and its protective headers, and `count` its status."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    def __init__(
+        self, app: ASGIApp, settings: Settings, count: Callable[[str, int], None] | None = None
+    ) -> None:
+        self._app, self._count, self._wording = app, count, settings.wording
         self._hosts = {host.lower().rstrip(".") for host in settings.allowed_hosts}
         self._key = _digest(settings.api_key) if settings.api_key else None
 
@@ -47,8 +49,8 @@ class Guard:
                         "content-security-policy": _DOCS_POLICY if path == "/docs" else _POLICY,
                     }
                 )
-                if path == "/v1/systemone":
-                    self._metrics.requests.labels(message["status"]).inc()
+                if self._count:
+                    self._count(path, message["status"])
             await send(message)
 
         error = self._check(path, Headers(scope=scope))
@@ -59,7 +61,7 @@ class Guard:
         has_key = self._holds_key(headers)
         # Another site can point its own name at this machine, but it cannot know the key.
         if not has_key and not self._is_ours(_hostname(f"//{host}")):
-            message = f"this server does not answer to {quoted(host)}; start it with --allow-host"
+            message = f"this server does not answer to {quoted(host)}; {self._wording.allow_host}"
             return APIError(403, "permission_error", message)
         if origin is not None and not self._is_same_site(origin, host):
             message = f"pages from {quoted(origin)} may not call this server"

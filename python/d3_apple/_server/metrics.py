@@ -14,7 +14,7 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 class Metrics:
     def __init__(self, pipeline: Pipeline) -> None:
         self._registry = registry = CollectorRegistry()
-        self.requests = Counter(
+        self._requests = Counter(
             "d3_requests",
             "Requests, by status; 499 if the client left.",
             ["status"],
@@ -42,6 +42,10 @@ class Metrics:
         }
         for name, (description, read) in gauges.items():
             Gauge(name, description, registry=registry).set_function(read)
+
+    def count(self, path: str, status: int) -> None:
+        if path == "/v1/systemone":
+            self._requests.labels(status).inc()
 
     def answered(self, response: Response, seconds: Mapping[str, float]) -> None:
         self._questions.inc(len(response["answers"]))

@@ -1,12 +1,31 @@
 """How a server is set up, apart from its model."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Wording(NamedTuple):
+    """How messages name the settings, which are flags for one server and a file's for another."""
+
+    host: str
+    port: str
+    need_key: str
+    allow_host: str
+
+
+FLAGS = Wording(
+    "--host",
+    "--port",
+    "set DECISION_API_KEY or --api-key, or pass --allow-no-key",
+    "start it with --allow-host",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     api_key: str | None = field(default=None, repr=False)
     allowed_hosts: frozenset[str] = frozenset()  # besides localhost and bare addresses
+    wording: Wording = FLAGS
     aliases: frozenset[str] = frozenset()  # further names for the model
     queue_requests: int = 256
     queue_bodies: int = 4  # the queue holds as many bytes as this many of the largest body

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from d3_apple._server.running import listen, url_of, warm_server
+from d3_apple._server.listener import listen, url_of
+from d3_apple._server.running import warm_server
 from d3_apple._server.settings import Settings
 
 

@@ -111,6 +111,6 @@ def test_a_port_in_use(d3, url):
 
 
 def test_without_the_extra(d3, monkeypatch):
-    monkeypatch.delitem(sys.modules, "d3_apple._server.running")
+    monkeypatch.delitem(sys.modules, "d3_apple._server.listener")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "pip install 'd3-apple[server]'" in d3("serve").err

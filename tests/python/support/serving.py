@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from d3_apple._server.running import listen, url_of, warm_server
+from d3_apple._server.listener import listen, url_of
+from d3_apple._server.running import warm_server
 from d3_apple._server.settings import Settings
 
 PATIENCE = 120  # seconds; only a failing test waits this long

@@ -205,13 +205,18 @@ def _better_than(current: Trial, attempt: Callable[[Trigger], Trial]) -> Trial |
     # With nothing to catch, the best rule would be one that never starts.
     if not current.errors or not (current.misses or current.count("caught")):
         return None
-    written = current.trigger
+    best = best_trigger(current.trigger, lambda trigger: attempt(trigger).errors)
+    return trial if (trial := attempt(best)).errors < current.errors else None
+
+
+def best_trigger(written: Trigger, errors_of: Callable[[Trigger], int]) -> Trigger:
+    """The `on`, `off` and `hold` with the fewest errors, which may be no fewer than `written`'s."""
 
     def trigger_at(on: int, off: int, hold: int) -> Trigger:
         return replace(written, on=THRESHOLDS[on], off=THRESHOLDS[off], hold=HOLDS[hold])
 
     errors = {
-        (on, off, hold): attempt(trigger_at(on, off, hold)).errors
+        (on, off, hold): errors_of(trigger_at(on, off, hold))
         for off, on in itertools.combinations_with_replacement(range(len(THRESHOLDS)), 2)
         for hold in range(len(HOLDS))
     }
@@ -224,7 +229,4 @@ def _better_than(current: Trial, attempt: Callable[[Trigger], Trial]) -> Trial |
         moved = abs(trigger.on - written.on) + abs(trigger.off - written.off)
         return errors[point], around, trigger.hold, moved
 
-    best = min(errors, key=rank)
-    if errors[best] >= current.errors:
-        return None
-    return attempt(trigger_at(*best))
+    return trigger_at(*min(errors, key=rank))
