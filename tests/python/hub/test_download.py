@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import constants, snapshot_download
+from huggingface_hub.utils import enable_progress_bars
 
 import d3_apple
 from d3_apple import CheckpointError
@@ -81,6 +82,7 @@ def test_pull_prints_the_folder_and_models_then_lists_it(hub, d3):
 
 
 def test_a_terminal_gets_one_bar_which_is_wiped_at_the_end(d3, monkeypatch):
+    enable_progress_bars()  # the PyTorch baseline turns them off for the whole process
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     _, last = d3("pull").err.removesuffix("\n").split("\n")
     bar, _, message = last.rpartition("\r")
