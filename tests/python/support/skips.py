@@ -42,6 +42,9 @@ ALLOWED = [
     Allowed("the reference table is not at", ("test_sizes_equal_the_reference_table",)),
     # Apple publishes it only for x86-64 Linux and for macOS 26 and later.
     Allowed("coreai-core has no wheel", ("test_core_ai.py",), here=not ON_X86_LINUX),
+    # The workflow installs these on Linux alone.
+    Allowed("install Mosquitto", ("test_mqtt.py",), here=ON_A_MAC),
+    Allowed("install systemd", ("test_autostart.py",), here=ON_A_MAC),
     # Workarounds and messages that only Linux has.
     Allowed(
         "macOS has Accelerate",

@@ -1,16 +1,26 @@
 """The config file's sections for outputs. Reading one opens nothing, and imports nothing heavy."""
 
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
 
+from ..._core.errors import D3Error
+from ..._core.urls import read_address
+from ..._watch.rules import suggestion
 from ..table import Table
 from . import Output, OutputSettings
+from .topics import PLAIN_NAME
 
 if TYPE_CHECKING:
     from ..service import Service
 
 SECTIONS = ("dashboard", "mqtt", "ntfy", "webhooks")
 _WEB = ("http", "https")
+_EVENTS = ("start", "end", "offline", "online", "blind", "sighted", "paused", "resumed")
+_WORTH_A_NOTIFICATION = ("start", "offline", "blind")
 
 
 def read_outputs(file: Table) -> dict[str, OutputSettings]:
@@ -43,37 +53,105 @@ class DashboardSettings:
 @dataclass(frozen=True)
 class MQTTSettings:
     url: str = field(repr=False)
+    name: str | None  # the site's, in topics; or else the store's random one
+    discovery: str | None  # Home Assistant's prefix
 
     @classmethod
     def read(cls, table: Table) -> Self:
-        table.allow("url")
-        return cls(table.url("url", ("mqtt", "mqtts")))
+        table.allow("url", "name", "discovery")
+        url = _url(table, ("mqtt", "mqtts"))
+        if _path(url):
+            table.refuse("url", 'a broker has no path; to name the topics, add name = "..."')
+        name = table.text("name") if "name" in table else None
+        if name and not PLAIN_NAME.fullmatch(name):
+            table.refuse("name", "use up to 48 of a-z, A-Z, 0-9, _ and single hyphens")
+        if isinstance(given := table.values.get("discovery", True), bool):
+            return cls(url, name, "homeassistant" if given else None)
+        if not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", prefix := table.text("discovery"), re.ASCII):
+            table.refuse("discovery", 'give a topic, such as "homeassistant", or false')
+        return cls(url, name, prefix)
 
     def build(self, service: "Service") -> Output:
-        raise NotImplementedError
+        if find_spec("paho") is None:
+            raise D3Error("MQTT needs paho-mqtt; pip install 'd3-apple[service]'")
+        from .mqtt import MQTT
+
+        return MQTT(self, service)
 
 
 @dataclass(frozen=True)
 class NtfySettings:
     url: str = field(repr=False)
+    token: str | None = field(repr=False)
+    events: frozenset[str]
+    priority: int | None  # of starts
 
     @classmethod
     def read(cls, table: Table) -> Self:
-        table.allow("url")
-        return cls(table.url("url", _WEB))
+        table.allow("url", "token", "events", "priority")
+        if not _path(url := _url(table, _WEB)):
+            table.refuse("url", "end this with the topic, as in https://ntfy.sh/TOPIC")
+        priority = table.whole("priority", 3, 1, 5) if "priority" in table else None
+        return cls(url, _token(table, url), _events(table, _WORTH_A_NOTIFICATION), priority)
 
     def build(self, service: "Service") -> Output:
-        raise NotImplementedError
+        from ..._watch.sinks.ntfy import Ntfy
+        from .web import WebOutput
+
+        def snapshot(event: Mapping[str, Any]) -> bytes | None:
+            return service.store.snapshot(event["id"]) if event["event"] == "start" else None
+
+        def report(news: str) -> None:
+            service.report(f"ntfy: {news}")
+
+        sink = Ntfy(self.url, snapshot, report, token=self.token, priority=self.priority)
+        return WebOutput(sink, self.events)
 
 
 @dataclass(frozen=True)
 class WebhookSettings:
     url: str = field(repr=False)
+    token: str | None = field(repr=False)
+    events: frozenset[str]
 
     @classmethod
     def read(cls, table: Table) -> Self:
-        table.allow("url")
-        return cls(table.url("url", _WEB))
+        table.allow("url", "token", "events")
+        url = _url(table, _WEB)
+        return cls(url, _token(table, url), _events(table, _EVENTS))
 
     def build(self, service: "Service") -> Output:
-        raise NotImplementedError
+        from ..._watch.sinks.webhook import Webhook
+        from .web import WebOutput
+
+        return WebOutput(Webhook(self.url, token=self.token), self.events)
+
+
+def _url(table: Table, schemes: Collection[str]) -> str:
+    url = table.url("url", schemes)
+    with table.naming("url"):
+        read_address(url)
+    return url
+
+
+def _path(url: str) -> str:
+    return urlsplit(read_address(url).url).path.strip("/")
+
+
+def _token(table: Table, url: str) -> str | None:
+    if (token := table.secret("token")) is None:
+        return None
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        table.refuse("token", "this must be printable ASCII without spaces")
+    if read_address(url).login:
+        table.refuse("token", "give this or a login in the URL, not both")
+    return token.strip()
+
+
+def _events(table: Table, default: Collection[str]) -> frozenset[str]:
+    if not isinstance(kinds := table.values.get("events", list(default)), list) or not kinds:
+        table.refuse("events", 'list the kinds to send, as ["start", "offline"]')
+    for kind in kinds:
+        if kind not in _EVENTS:
+            table.refuse("events", f"there is no event {kind!r}; {suggestion(kind, _EVENTS)}")
+    return frozenset(kinds)
