@@ -27,6 +27,7 @@ struct WatchView: View {
                 Image(decorative: frame, scale: 1).resizable().scaledToFit()
             }
             ProgressView(monitor.status, value: monitor.probability)
+            Text(monitor.savings).font(.caption)
             List(monitor.history.indices.reversed(), id: \.self) { Text(monitor.history[$0]) }
         }
         .padding()

@@ -13,6 +13,7 @@ final class Monitor {
     private(set) var status = "Choose a folder made by d3 convert coreml"
     private(set) var probability = 0.0
     private(set) var frame: RGBImage?
+    private(set) var savings = ""
     private(set) var history: [String] = []
 
     /// iOS refuses GPU work in the background.
@@ -41,7 +42,7 @@ final class Monitor {
                 watch.isPaused = isPaused
                 self.watch = watch
                 try await camera.start(feeding: watch)
-                for try await event in watch { show(event) }
+                for try await update in watch.updates() { show(update) }
             }
         } catch {
             if !Task.isCancelled { status = error.localizedDescription }
@@ -49,16 +50,19 @@ final class Monitor {
         await camera.stop()
     }
 
-    private func show(_ event: Watch.Event) {
+    private func show(_ update: Watch.Update) {
         let now = Date.now.formatted(date: .omitted, time: .standard)
-        switch event {
+        savings = watch?.tally.description ?? ""
+        switch update {
         case .look(let look):
             (frame, probability) = (look.frames.last, look.probabilities.values[0])
             status = "\(Int(100 * probability))% yes"
         case .start(let rule, _, _): history.append("\(now)  started: \(rule)")
-        case .end(let rule, _, _): history.append("\(now)  ended: \(rule)")
+        case .end(let rule, _, _, _): history.append("\(now)  ended: \(rule)")
         case .offline: status = "The camera is sending nothing"
         case .online: status = "The camera is back"
+        case .blind(let reason): status = "The model is failing: \(reason)"
+        case .sighted: status = "The model is back"
         }
     }
 

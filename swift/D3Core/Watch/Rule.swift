@@ -21,6 +21,18 @@ public struct Rule: Sendable {
     public var hold: Int
     /// Seconds after an end before the rule may start again.
     public var cooldown: Double
+    /// What counts as a noul's yes, in words.
+    public var yes: String?
+    /// What counts as its no.
+    public var no: String?
+    /// Context for the model: text, or any other JSON.
+    public var state: JSON = nil
+    /// The part of the whole frame to watch, in place of the watch's.
+    public var crop: Watch.Region?
+    /// Another rule's name. This one is asked only while that is active, and ends with it.
+    public var when: String?
+    /// The fewest seconds from one look to the next. `hold` counts those looks.
+    public var every: Double?
 
     /// A rule that follows the probability of yes.
     public init(
@@ -38,89 +50,72 @@ public struct Rule: Sendable {
         (self.question, self.subject) = (question, subject)
         (self.on, self.off, self.hold, self.cooldown) = (on, off, hold, cooldown)
     }
-}
 
-/// Turns the model's answers into events, by a watch's rules.
-struct RuleEvaluator: Sendable {
-    private var triggers: Keyed<Trigger>
-
-    init(_ rules: Keyed<Rule>) throws {
-        triggers = try rules.mapPairs { name, rule in
-            try naming("rule \(name.quoted)") { try Trigger(rule) }
-        }
+    /// A rule that follows the probability of yes, and says when and where that matters.
+    public init(
+        _ question: String, on: Double = 0.8, off: Double? = nil, hold: Int = 2,
+        cooldown: Double = 0, yes: String? = nil, no: String? = nil, state: JSON = nil,
+        crop: Watch.Region? = nil, when: String? = nil, every: Double? = nil
+    ) {
+        self.init(
+            .noul(question), watching: .yes, on: on, off: off, hold: hold, cooldown: cooldown,
+            state: state, crop: crop, when: when, every: every)
+        (self.yes, self.no) = (yes, no)
     }
 
-    /// The look, then the starts and the ends that it brings.
-    mutating func events(at window: Watch.Window, answers: Keyed<Answer>) -> [Watch.Event] {
-        var probabilities: Keyed<Double> = [:]
-        var changes: [Watch.Event] = []
-        let time = window.time
-        for (rule, answer) in answers {
-            guard let probability = triggers[rule]?.probability(in: answer) else { continue }
-            probabilities[rule] = probability
-            switch triggers[rule]?.observe(probability, at: time) {
-            case .start: changes.append(.start(rule: rule, time: time, probability: probability))
-            case .end: changes.append(.end(rule: rule, time: time, probability: probability))
-            case nil: break
-            }
-        }
-        let look = Watch.Look(
-            time: time, frames: window.frames, answers: answers, probabilities: probabilities,
-            skipped: window.skipped)
-        return [.look(look)] + changes
-    }
-
-    mutating func interrupt() {
-        for name in triggers.keys { triggers[name]?.interrupt() }
+    /// A rule on any type of question, which says when and where it matters.
+    public init(
+        _ question: Question, watching subject: Subject, on: Double = 0.8, off: Double? = nil,
+        hold: Int = 2, cooldown: Double = 0, state: JSON = nil, crop: Watch.Region? = nil,
+        when: String? = nil, every: Double? = nil
+    ) {
+        self.init(question, watching: subject, on: on, off: off, hold: hold, cooldown: cooldown)
+        (self.state, self.crop, self.when, self.every) = (state, crop, when, every)
     }
 }
 
-/// A valid rule and where it stands. It is told the time, and never reads a clock.
-struct Trigger: Sendable {
-    enum Change {
-        case start, end
-    }
-
-    private let rule: Rule
-    private let off: Double
+/// A valid rule.
+struct CheckedRule: Sendable {
+    /// With the rule's words for yes and no.
+    let question: Question
+    let state: JSON
+    let crop: Box
+    let when: String?
+    let every: Double?
+    /// At rest.
+    let trigger: Trigger
     /// The places of the watched options in an answer.
     private let watched: [Int]
-    private var isActive = false
-    /// Looks in a row that spoke for a change.
-    private var streak = 0
-    private var ended = -Double.infinity
 
-    init(_ rule: Rule) throws {
-        self.rule = rule
-        off = rule.off ?? min(0.5, rule.on)
-        try Self.require(
-            rule.on > 0 && rule.on <= 1, "on must be above 0 and up to 1, not \(rule.on)")
-        try Self.require(off > 0 && off <= rule.on, "off must be above 0 and up to on, not \(off)")
-        try Self.require(rule.hold >= 1, "hold must be 1 look or more, not \(rule.hold)")
-        try Self.require(rule.cooldown >= 0, "cooldown must be 0 s or more, not \(rule.cooldown)")
+    init(_ rule: Rule, crop: Watch.Region = (0...1, 0...1)) throws {
+        trigger = try Trigger(rule)
         watched = try Self.places(watchedBy: rule)
+        for (field, text) in [("yes", rule.yes), ("no", rule.no), ("when", rule.when)] {
+            guard let text, text.allSatisfy(\.isWhitespace) else { continue }
+            throw D3Error(.request, "\(field) must be some text, not \(text.quoted)")
+        }
+        question = try Self.question(of: rule)
+        try rule.state.check(as: "state")
+        self.crop = try Box(rule.crop ?? crop, as: "crop")
+        try checkSeconds(rule.every, as: "every")
+        (state, when, every) = (rule.state, rule.when, rule.every)
     }
 
     func probability(in answer: Answer) -> Double {
         min(1, watched.reduce(0) { $0 + answer.probabilities[$1].value })
     }
 
-    /// Takes one more look into account, and says what it changed.
-    mutating func observe(_ probability: Double, at time: Double) -> Change? {
-        let crossed = isActive ? probability < off : probability >= rule.on
-        streak = crossed ? streak + 1 : 0
-        guard streak >= rule.hold, isActive || time - ended + timeTolerance >= rule.cooldown else {
-            return nil
+    private static func question(of rule: Rule) throws -> Question {
+        guard rule.yes != nil || rule.no != nil else { return rule.question }
+        guard case .yes = rule.subject, var members = rule.question.json.object else {
+            throw D3Error(
+                .request, "yes and no describe a yes-or-no question; describe the options")
         }
-        if isActive { ended = time }
-        isActive.toggle()
-        streak = 0
-        return isActive ? .start : .end
-    }
-
-    /// Notes a break in the frames, which is evidence of nothing: an active rule stays so.
-    mutating func interrupt() {
-        streak = 0
+        var criteria = members["criteria"]?.object ?? [:]
+        if let no = rule.no { criteria["false"] = .string(no) }
+        if let yes = rule.yes { criteria["true"] = .string(yes) }
+        members["criteria"] = .object(criteria)
+        return Question(json: .object(members))
     }
 
     private static func places(watchedBy rule: Rule) throws -> [Int] {
@@ -151,8 +146,30 @@ struct Trigger: Sendable {
                 .request, "watch a noul with .yes, a choice with .anyOf, a score with .atLeast")
         }
     }
+}
 
-    private static func require(_ condition: Bool, _ message: @autoclosure () -> String) throws {
-        if !condition { throw D3Error(.request, message()) }
+extension Keyed<CheckedRule> {
+    /// The rules in their order, but with each after the one that its `when` names.
+    func parentsFirst() throws -> Self {
+        let depths = try keys.map { try lineage(of: $0).count }
+        let order = indices.sorted { (depths[$0], $0) < (depths[$1], $1) }
+        return Keyed(order.map { (self[$0].key, self[$0].value) })
+    }
+
+    /// A rule's name, then that of the rule it waits for, and so on.
+    private func lineage(of name: String) throws -> [String] {
+        var names = [name]
+        while let child = names.last, let parent = self[child]?.when {
+            names.append(parent)
+            try require(
+                self[parent] != nil,
+                "rule \(child.quoted): when names no rule \(parent.quoted); use one of "
+                    + keys.map(\.quoted).joined(separator: ", "))
+            try require(
+                names.firstRepeated == nil,
+                "rule \(names.map(\.quoted).joined(separator: " waits for ")), so it would never "
+                    + "be asked; remove a when")
+        }
+        return names
     }
 }

@@ -1,4 +1,8 @@
 extension Watch {
+    /// A part of the upright frame, as fractions of its width and its height from the top left.
+    /// `(x: 0.5...1, y: 0...1)` is the right half.
+    public typealias Region = (x: ClosedRange<Double>, y: ClosedRange<Double>)
+
     /// Which frames the model sees. With the defaults, each look encodes one new pair of frames.
     public struct Options: Sendable {
         /// The seconds that each look covers.
@@ -9,60 +13,50 @@ extension Watch {
         public var rate = 2.0
         /// The most pixels of each frame.
         public var maxPixels = 100_352
-        /// The part of the upright frame to watch, as fractions of its width and its height from
-        /// the top left. `(x: 0.5...1, y: 0...1)` is the right half.
+        /// The part of the frame to watch: a ``Region``.
         public var crop: (x: ClosedRange<Double>, y: ClosedRange<Double>) = (0...1, 0...1)
         /// The seconds without a frame after which the source is offline, or `nil` for never.
         public var timeout: Double? = 4
+        /// Skips a rule's looks while nothing moves in its crop, but for no more than these seconds.
+        public var skipStill: Double?
+        /// Where motion does not count for ``skipStill``, such as a clock or a road.
+        public var masks: [Region] = []
 
         public init() {}
-    }
-
-    /// What a watch reports. Times are those that the frames were pushed with.
-    public enum Event: Sendable, Equatable {
-        /// The model answered about one window. Any starts and ends that it brings follow.
-        case look(Look)
-        /// A rule started.
-        case start(rule: String, time: Double, probability: Double)
-        /// A rule ended.
-        case end(rule: String, time: Double, probability: Double)
-        /// Frames have stopped coming. That ends no rule, since nothing was seen to end.
-        case offline
-        /// Frames are coming again.
-        case online
-    }
-
-    /// The model's answers about one window.
-    public struct Look: Sendable, Equatable {
-        /// The time of the window's newest frame.
-        public let time: Double
-        /// The window's frames, cropped and resized as the model saw them.
-        public let frames: [RGBImage]
-        /// The answer to each rule's question.
-        public let answers: Keyed<Answer>
-        /// The probability that each rule follows.
-        public let probabilities: Keyed<Double>
-        /// How many looks were passed over since the last one.
-        public let skipped: Int
     }
 }
 
 extension Watch.Options {
     func check() throws {
         try Grid.check(maxPixels: maxPixels)
-        for side in [crop.x, crop.y]
-        where !(0 <= side.lowerBound && side.lowerBound < side.upperBound && side.upperBound <= 1) {
-            throw D3Error(.request, "crop must be ranges of fractions within 0...1, not \(side)")
-        }
-        if let timeout, !(timeout > 0 && timeout <= 86_400) {
-            throw D3Error(.request, "timeout must be above 0 s and up to a day, not \(timeout)")
-        }
+        _ = try Box(crop, as: "crop")
+        try checkSeconds(timeout, as: "timeout")
+        try checkSeconds(skipStill, as: "skipStill")
+        try require(
+            masks.isEmpty || skipStill != nil,
+            "masks hide motion from the gate alone, so they need skipStill")
     }
+
+    /// How long before a window's time a frame may be, and be in it. Half a slot covers jitter.
+    var reach: Double { window - 0.5 / rate }
 }
 
-extension RGBImage {
+/// A valid ``Watch/Region``.
+struct Box: Hashable, Sendable {
+    let x: ClosedRange<Double>
+    let y: ClosedRange<Double>
+
+    init(_ region: Watch.Region, as name: String) throws {
+        for side in [region.x, region.y] {
+            try require(
+                0 <= side.lowerBound && side.lowerBound < side.upperBound && side.upperBound <= 1,
+                "\(name) must be ranges of fractions within 0...1, not \(side)")
+        }
+        (x, y) = region
+    }
+
     /// Every pixel that the fractions touch.
-    func cropped(to crop: (x: ClosedRange<Double>, y: ClosedRange<Double>)) throws -> RGBImage {
+    func pixels(in size: PixelSize) -> (columns: Range<Int>, rows: Range<Int>) {
         func pixels(_ fractions: ClosedRange<Double>, of side: Int) -> Range<Int> {
             // Rounding first keeps 0.7 of 10 from reaching 8.
             func edge(_ fraction: Double) -> Double {
@@ -70,13 +64,17 @@ extension RGBImage {
             }
             return Int(edge(fractions.lowerBound))..<Int(edge(fractions.upperBound).rounded(.up))
         }
-        let (columns, rows) = (pixels(crop.x, of: width), pixels(crop.y, of: height))
-        guard columns.count < width || rows.count < height else { return self }
-        let start = (rows.lowerBound * width + columns.lowerBound) * 3
-        return try rgb[start...].withUnsafeBytes {
-            try RGBImage(
-                copying: $0, width: columns.count, height: rows.count, bytesPerRow: width * 3,
-                layout: .rgb)
-        }
+        return (pixels(x, of: size.width), pixels(y, of: size.height))
     }
+}
+
+func checkSeconds(_ seconds: Double?, as name: String) throws {
+    guard let seconds else { return }
+    try require(
+        seconds > 0 && seconds <= 86_400,
+        "\(name) must be above 0 s and up to a day, not \(seconds)")
+}
+
+func require(_ condition: Bool, _ message: @autoclosure () -> String) throws {
+    if !condition { throw D3Error(.request, message()) }
 }

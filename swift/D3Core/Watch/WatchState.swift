@@ -2,13 +2,12 @@
 struct WatchState: Sendable {
     /// What the reader does next.
     enum Step {
-        case report(Watch.Event)
+        case report(Watch.Update)
         case awaitLook(Task<Void, Never>)
         case wait
         case stop
     }
 
-    private(set) var window: SlidingWindow<RGBImage>
     var slowdown = 1
     var bell: AsyncStream<Void>.Continuation?
 
@@ -20,28 +19,41 @@ struct WatchState: Sendable {
         }
     }
 
+    var tally: Watch.Tally {
+        var tally = evaluator.schedule.tally
+        tally.overtaken += overtaken + passed - (pending == nil ? 0 : 1)
+        tally.lost += dropped
+        return tally
+    }
+
+    private var window: SlidingWindow<Frame>
     private var evaluator: RuleEvaluator
     private var latestTime = -Double.infinity
-    private var frameSize: PixelSize?
+    private var frameSizes: [Box: PixelSize] = [:]
     /// The newest full window that has not been looked at.
     private var pending: Watch.Window?
     /// Windows completed since the last look began.
     private var passed = 0
+    /// The looks that never reached the evaluator, or were taken from it.
+    private var overtaken = 0, dropped = 0
+    /// The one that is under way.
     private var look: Task<Void, Never>?
-    private var events: [Watch.Event] = []
+    private var updates: [Watch.Update] = []
     private var lastHeard = ContinuousClock.now
     private var isOffline = false
+    private var isBlind = false
     private var isFinished = false
     private var failure: (any Error)?
 
-    init(window: SlidingWindow<RGBImage>, evaluator: RuleEvaluator) {
+    init(window: SlidingWindow<Frame>, evaluator: RuleEvaluator) {
         self.window = window
         self.evaluator = evaluator
     }
 
-    /// Notes that the source is alive, and says whether its frame of this time is needed.
-    mutating func offer(_ time: Double) throws -> Bool {
-        guard !isPaused, !isFinished else { return false }
+    /// Notes that the source is alive, and gives the crops that the model is expected to see of its
+    /// frame of this time, or `nil` if the frame is not needed at all.
+    mutating func offer(_ time: Double) throws -> Set<Box>? {
+        guard !isPaused, !isFinished else { return nil }
         // A straggler is only dropped, but a clock that started again would silence the watch.
         guard time > latestTime - 1 else {
             throw D3Error(
@@ -50,15 +62,15 @@ struct WatchState: Sendable {
                     + "new Watch for a new recording")
         }
         latestTime = max(latestTime, time)
-        if isOffline { events.append(.online) }
+        if isOffline { updates.append(.online) }
         (isOffline, lastHeard) = (false, .now)
-        return window.wants(time)
+        return window.wants(time) ? evaluator.crops(expectedAt: time, slowdown: slowdown) : nil
     }
 
-    mutating func add(_ frame: RGBImage, at time: Double) {
+    mutating func add(_ frame: Frame, at time: Double) {
         guard !isPaused, !isFinished else { return }
-        if frame.size != frameSize { window.clear() }  // One video cannot hold two sizes.
-        frameSize = frame.size
+        if frame.sizes != frameSizes { window.clear() }  // One video cannot hold two sizes.
+        frameSizes = frame.sizes
         guard var full = window.add(frame, at: time) else { return }
         full.skipped += passed
         passed = full.skipped + 1
@@ -73,17 +85,19 @@ struct WatchState: Sendable {
         guard remaining <= .zero else { return remaining }
         isOffline = true
         interrupt()
-        events.append(.offline)
+        updates.append(.offline)
         return timeout
     }
 
-    mutating func nextStep(starting start: (Watch.Window) -> Task<Void, Never>) throws -> Step {
-        if !events.isEmpty { return .report(events.removeFirst()) }
-        if let full = pending {
-            let task = start(full)
-            (pending, passed, look) = (nil, 0, task)
-            return .awaitLook(task)
+    mutating func nextStep(starting start: (Watch.Window, RuleEvaluator) -> Task<Void, Never>)
+        throws -> Step
+    {
+        if !updates.isEmpty { return .report(updates.removeFirst()) }
+        if look == nil, let full = pending {
+            overtaken += passed - 1
+            (pending, passed, look) = (nil, 0, start(full, evaluator))
         }
+        if let look { return .awaitLook(look) }
         if let error = failure {
             failure = nil
             throw error
@@ -91,22 +105,45 @@ struct WatchState: Sendable {
         return isFinished ? .stop : .wait
     }
 
-    mutating func evaluate(_ full: Watch.Window, by answers: Keyed<Answer>) {
-        events += evaluator.events(at: full, answers: answers)
+    mutating func finishLook(
+        _ outcome: RuleEvaluator.Outcome, by evaluator: RuleEvaluator, outlivingErrors: Bool
+    ) {
+        (self.evaluator, look) = (evaluator, nil)
+        switch outcome {
+        case .unasked:
+            break
+        case .answered(let news):
+            updates += (isBlind ? [.sighted] : []) + news
+            isBlind = false
+        case .failed(let error):
+            // A rule that has never fitted the model will not come to fit it.
+            let kind = (error as? D3Error)?.kind
+            let isMistake = (kind == .request || kind == .limit) && tally.made == 0
+            guard outlivingErrors, !isMistake else { return fail(with: error) }
+            if !isBlind { updates.append(.blind(reason: "\(error)")) }
+            isBlind = true
+        }
+    }
+
+    mutating func dropLook() {
+        look = nil
+        dropped += 1
     }
 
     mutating func finish(throwing error: (any Error)?) {
         if !isFinished { (isFinished, failure) = (true, error) }
     }
 
-    mutating func fail(with error: any Error) {
-        (isFinished, failure, pending) = (true, error, nil)
+    private mutating func fail(with error: any Error) {
+        (isFinished, failure) = (true, error)
+        interrupt()
     }
 
     /// Forgets the frames so far, and with them any look that is under way.
     private mutating func interrupt() {
         window.clear()
         look?.cancel()
+        (overtaken, dropped) = (tally.overtaken, dropped + (pending == nil ? 0 : 1))
         (pending, passed) = (nil, 0)
         evaluator.interrupt()
     }

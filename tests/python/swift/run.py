@@ -19,6 +19,8 @@ _REQUIRED = {
     "MediaParity",
     "EngineParity",
     "WatchCases",
+    "ScheduleTests",
+    "MotionCases",
     "CoreMLParity",
     "CommandTests",
 }

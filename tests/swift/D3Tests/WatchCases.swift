@@ -39,7 +39,7 @@ struct WatchCases {
         let cases = try Fixtures.shared("rules")[at: "cases"].list
         #expect(!cases.isEmpty)
         for each in cases {
-            var trigger = try Trigger(rule(each[at: "rule"]))
+            var trigger = try Trigger(Rule(fields: each[at: "rule"]))
             var events: [String] = []
             for look in each[at: "looks"].list {
                 guard let pair = look.array?.map({ $0.number! }) else {
@@ -65,15 +65,15 @@ struct WatchCases {
                 ?? given[at: "probabilities"].object!.mapValues { $0.number! }
             let kind = try #require(Question.Kind(rawValue: given[at: "type"].string!))
             let answer = Answer(kind: kind, probabilities: probabilities, legend: nil)
-            let trigger = try Trigger(rule(each[at: "rule"]))
-            #expect(trigger.probability(in: answer) == each["probability"]?.number)
+            let rule = try CheckedRule(Rule(fields: each[at: "rule"]))
+            #expect(rule.probability(in: answer) == each["probability"]?.number)
         }
     }
 
     @Test func invalidRules() throws {
         for each in try Fixtures.shared("rules")[at: "invalid"].list {
             do {
-                _ = try Trigger(rule(each[at: "rule"]))
+                _ = try CheckedRule(Rule(fields: each[at: "rule"]))
                 Issue.record("\(each) was accepted")
             } catch {
                 #expect("\(error)".hasPrefix("\(each[at: "field"].string!) "))
@@ -86,24 +86,25 @@ struct WatchCases {
             seconds: settings[at: "window"].number!, step: settings[at: "step"].number!,
             rate: settings[at: "rate"].number!)
     }
+}
 
-    private func rule(_ fields: JSON) -> Rule {
+extension Rule {
+    /// From the fields of a rule file, less `question`.
+    init(fields: JSON) {
         func names(_ value: JSON) -> [String] { (value.array ?? [value]).map { $0.string! } }
-        var rule = Rule("?")
-        rule.on = fields["on"]?.number ?? rule.on
-        rule.off = fields["off"]?.number
-        rule.hold = fields["hold"]?.integer ?? rule.hold
-        rule.cooldown = fields["cooldown"]?.number ?? rule.cooldown
+        self.init("?", when: fields["when"]?.string, every: fields["every"]?.number)
+        on = fields["on"]?.number ?? on
+        off = fields["off"]?.number
+        hold = fields["hold"]?.integer ?? hold
+        cooldown = fields["cooldown"]?.number ?? cooldown
         if let options = fields["options"] {
-            rule.question = .choice("?", options: names(options))
-            rule.subject = .anyOf(names(fields[at: "option"]))
+            question = .choice("?", options: names(options))
+            subject = .anyOf(names(fields[at: "option"]))
         }
         if let levels = fields["levels"].map(names), let level = fields["level"] {
-            rule.question = .score("?", levels: levels)
+            question = .score("?", levels: levels)
             // Swift names a level, where a rule file may also number it.
-            rule.subject = .atLeast(
-                level.string ?? levels.dropFirst(level.integer!).first ?? "\(level)")
+            subject = .atLeast(level.string ?? levels.dropFirst(level.integer!).first ?? "\(level)")
         }
-        return rule
     }
 }

@@ -28,6 +28,7 @@ import Testing
         let look = try #require(await watch.nextLook())
         #expect(look.time == 4.5 && look.skipped == 3)
         #expect(look.frames == (6..<10).map { .flat($0) })
+        #expect(watch.tally == Watch.Tally(made: 1, overtaken: 3, questions: 1))
     }
 
     @Test func framesThatAreNotNeededAreNeverMade() throws {
@@ -77,6 +78,7 @@ import Testing
         watch.isPaused = false
         try watch.push(frames: 20..<24)
         #expect(try await reader.value?.frames == (20..<24).map { .flat($0) })
+        #expect(watch.tally == Watch.Tally(made: 2, lost: 1, questions: 2))
         watch.finish()
         #expect(try await watch.summary() == [])
     }
@@ -117,23 +119,28 @@ import Testing
         #expect(try await events.next() == .offline)
     }
 
-    @Test func goingOfflineEmptiesTheWindowAndEndsNoRule() throws {
+    @Test func goingOfflineEmptiesTheWindowAndEndsNoRule() async throws {
+        let options = Watch.Options()
+        var evaluator = try RuleEvaluator(model, rules: ["r": Self.eager], options: options)
+        let frame = try watch().sampler.take(.flat(0), at: 0, expecting: [])
         var state = WatchState(
-            window: try SlidingWindow(seconds: 1, step: 1, rate: 2),
-            evaluator: try RuleEvaluator(["r": Rule("?", hold: 1)]))
-        let yes = Answer(kind: .noul, probabilities: ["false": 0, "true": 1], legend: nil)
-        state.evaluate(.init(time: 0, frames: [], skipped: 0), by: ["r": yes])
-        state.add(.flat(0), at: 0)
+            window: try SlidingWindow(seconds: 1, step: 1, rate: 2), evaluator: evaluator)
+        for time in [0.0, 1] {
+            let window = Watch.Window(time: time, frames: [frame, frame], skipped: 0)
+            let outcome = await evaluator.look(at: window, eagerly: true)
+            state.finishLook(outcome, by: evaluator, outlivingErrors: false)
+        }
+        state.add(frame, at: 1)
         _ = state.checkSilence(timeout: .zero)
-        state.add(.flat(0), at: 0.5)
-        var events: [String] = []
-        while case .report(let event) = try state.nextStep(starting: { _ in
+        state.add(frame, at: 1.5)
+        var events: [String?] = []
+        while case .report(let update) = try state.nextStep(starting: { _, _ in
             Issue.record("a window held frames from both sides of the break")
             return Task {}
         }) {
-            events.append(event.summary)
+            events.append(Watch.Event(update)?.summary)
         }
-        #expect(events == ["look 0.0", "start 0.0", "offline"])
+        #expect(events == ["look 0.0", "look 1.0", "start 1.0", "offline"])
     }
 
     @Test func aFailureOfTheModelEndsTheSequence() async throws {
