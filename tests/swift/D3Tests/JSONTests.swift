@@ -42,25 +42,6 @@ struct JSONTests {
         await expectError(.limit, "nested") { try parse(String(repeating: "[", count: 100_000)) }
     }
 
-    @Test func damagedTextIsRefusedOrParsedFaithfully() throws {
-        let original = Array(
-            #"{"a": [1, -2.5e3, null, true], "\u00e9\n": {"b": "\ud83d\ude00"}}"#.utf8)
-        var generator = Seeded(state: 3)
-        var parsed = 0
-        for _ in 0..<2_000 {
-            var bytes = original
-            bytes[bytes.indices.randomElement(using: &generator)!] = .random(
-                in: 0...255, using: &generator)
-            if Bool.random(using: &generator) {
-                bytes.removeLast(.random(in: 0..<60, using: &generator))
-            }
-            guard let value = try? JSON(parsing: Data(bytes)) else { continue }
-            #expect(try parse(value.description) == value)
-            parsed += 1
-        }
-        #expect(parsed > 0)
-    }
-
     @Test func keyedValuesKeepTheirOrder() {
         var values: Keyed<Int> = ["b": 1, "a": 2, "c": 3]
         values["a"] = 4

@@ -4,33 +4,10 @@ import Testing
 @testable import D3Core
 
 struct TokenizerTests {
-    private static let merges = [
-        ["a", "a"], ["a", "b"], ["aa", "aa"], ["Ġ", "ab"], ["ab", "a"],
-    ]
-
-    /// A file in which a byte's id is its value, and the merges' results follow from 256.
-    private func file(merges: JSON, mergesFirst: Bool = false, type: JSON = "BPE") -> Data {
-        var hidden = 255
-        let bytes = (0...255).map { byte -> String in
-            let isShown = (33...126).contains(byte) || byte > 160 && byte != 173
-            if !isShown { hidden += 1 }
-            return String(Unicode.Scalar(isShown ? byte : hidden)!)
-        }
-        let tokens = (bytes + Self.merges.map { $0.joined() }).enumerated()
-        let parts: [(String, JSON)] = [
-            ("vocab", .object(Keyed(tokens.map { ($1, .integer($0)) }))), ("merges", merges),
-        ]
-        let model = Keyed([("type", type)] + (mergesFirst ? parts.reversed() : parts))
-        return Data((["model": .object(model)] as JSON).description.utf8)
-    }
-
     private func tokenizer(joined: Bool = false, mergesFirst: Bool = false) throws
         -> BytePairTokenizer
     {
-        let merges = Self.merges.map { pair -> JSON in
-            joined ? .string(pair.joined(separator: " ")) : .array(pair.map(JSON.string))
-        }
-        let data = file(merges: .array(merges), mergesFirst: mergesFirst)
+        let data = ToyVocabulary.file(joined: joined, mergesFirst: mergesFirst)
         return BytePairTokenizer(vocabulary: try Vocabulary(parsing: data))
     }
 
@@ -70,6 +47,12 @@ struct TokenizerTests {
         #expect(text.composedLikeReference.utf8.elementsEqual(expected.utf8))
     }
 
+    /// The value is that of Python's `tokenizers`. Foundation and `String` both differ from it.
+    @Test func marksAreOrderedAcrossAVowelThatDecomposesIntoMarks() {
+        let composed = "\u{212B}\u{344}\u{F73}".composedLikeReference
+        #expect(composed.unicodeScalars.map(\.value) == [0xC5, 0xF71, 0xF72, 0x308, 0x301])
+    }
+
     @Test func wordsAreSplitAsThePatternSplitsThem() throws {
         let pattern = try NSRegularExpression(
             pattern: #"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"#
@@ -92,9 +75,9 @@ struct TokenizerTests {
 
     @Test func otherKindsOfFileAreRefused() async {
         for (data, words) in [
-            (file(merges: [["a", "c"]]), "merge 0 names a token"),
-            (file(merges: ["ab"]), "merge 0 names a token"),
-            (file(merges: [], type: "Unigram"), #"type is "Unigram""#),
+            (ToyVocabulary.file(merges: [["a", "c"]]), "merge 0 names a token"),
+            (ToyVocabulary.file(merges: ["ab"]), "merge 0 names a token"),
+            (ToyVocabulary.file(merges: [], type: "Unigram"), #"type is "Unigram""#),
             (Data(#"{"model": {"vocab": {"a": 0}}}"#.utf8), "lacks a token for some bytes"),
             (Data(#"{"model": {"vocab": {"a": 0, "a": 1}}}"#.utf8), "token 1 is listed twice"),
             (Data(#"{"added_tokens": [{"id": -1, "content": "x"}]}"#.utf8), "an added token"),
