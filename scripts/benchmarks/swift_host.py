@@ -78,7 +78,7 @@ def time_python(folder: Path, looks: int) -> Any:
 
     bundle = open_bundle(folder)
     model = LocalModel(bundle.parts, CoreMLBackend("idle", bundle, IdleGraphs()), HostOptions())
-    watcher = d3_apple.Watcher(model, {question: question for question in QUESTIONS})
+    watcher = d3_apple.Watcher(model, {question: question for question in QUESTIONS}, looks=True)
     camera = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
     times = []
     for pair in range(looks + 2):
@@ -110,6 +110,7 @@ def main() -> int:
     print(f"{'milliseconds':26}{'Swift':>8}{'Python':>8}{'bound':>8}")
     for name, *seconds in rows:
         print(f"{name:26}" + "".join(f"{1000 * value:8.1f}" for value in seconds))
+    print(f"{'a look skipped as still':26}{1000 * statistics.median(swift['still']):8.1f}")
     misses = [name for name, ours, _, bound in rows if ours >= bound]
     for name in misses:
         print(f"missed: {name}", file=sys.stderr)

@@ -27,7 +27,13 @@ struct Benchmark {
         options.timeout = nil  // Going offline would drop a slow look, which is awaited for ever.
         let watch = try Watch(model, rules: rules, options: options)
         let looks = try await time(watch, looks: Int(arguments[3]) ?? 1)
-        return ["tokenizer": .double(tokenizer), "looks": .array(looks.map(JSON.double))]
+        options.skipStill = 86_400
+        let gated = try Watch(model, rules: rules, options: options)
+        let still = try await time(gated, stillLooks: looks.count)
+        return [
+            "tokenizer": .double(tokenizer), "looks": .array(looks.map(JSON.double)),
+            "still": .array(still.map(JSON.double)),
+        ]
     }
 
     /// Each look takes two new frames from BGRA buffers, as a camera gives them.
@@ -39,12 +45,7 @@ struct Benchmark {
             for _ in 0..<2 {
                 camera.replaceSubrange(
                     0..<4096, with: repeatElement(UInt8(frames % 256), count: 4096))
-                try camera.withUnsafeBytes { bytes in
-                    try watch.push(
-                        RGBImage(
-                            copying: bytes, width: width, height: height, bytesPerRow: width * 4,
-                            layout: .bgra), at: Double(frames) / 2)
-                }
+                try watch.push(image(from: camera), at: Double(frames) / 2)
                 frames += 1
             }
         }
@@ -58,6 +59,34 @@ struct Benchmark {
             times.append(time)
         }
         return Array(times.dropFirst())  // The first look encodes both pairs.
+    }
+
+    /// The same, for the looks that the motion gate skips once it has learnt the view.
+    private static func time(_ watch: Watch, stillLooks: Int) async throws -> [Double] {
+        let camera = (0..<width * height * 4).map { _ in UInt8.random(in: 0...255) }
+        let reader = Task { for try await _ in watch.updates() {} }
+        var times: [Double] = []
+        for second in 0... {
+            let skipped = watch.tally.still
+            let time = try await seconds {
+                for half in [0, 0.5] {
+                    try watch.push(image(from: camera), at: Double(second) + half)
+                }
+                while watch.tally.due < second { try await Task.sleep(for: .milliseconds(1)) }
+            }
+            if watch.tally.still > skipped { times.append(time) }
+            if times.count == stillLooks { break }
+        }
+        watch.finish()
+        try await reader.value
+        return times
+    }
+
+    private static func image(from camera: [UInt8]) throws -> RGBImage {
+        try camera.withUnsafeBytes {
+            try RGBImage(
+                copying: $0, width: width, height: height, bytesPerRow: width * 4, layout: .bgra)
+        }
     }
 
     private static func seconds(_ work: () async throws -> Void) async rethrows -> Double {
