@@ -1,6 +1,7 @@
 """Work on another thread, which can be cancelled even while it runs."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -82,7 +83,9 @@ class Worker:
         return self.put(Job(work))
 
     def put(self, job: Job[T]) -> Job[T]:
-        if self._process != os.getpid():  # A fork keeps no thread, and the jobs are the parent's.
+        if sys.is_finalizing():  # Daemon threads have stopped, so a wait would never end.
+            job.fail(BackendError("the request was abandoned, since Python is exiting"))
+        elif self._process != os.getpid():  # A fork keeps no thread; the jobs are the parent's.
             self._start()
         self._jobs.put(job)
         return job

@@ -112,7 +112,8 @@ class LocalModel(Model):
         self.prepare.builder.clear_cache()
 
     def close(self) -> None:
-        self.scheduler.call(self.runner.close)
+        if not sys.is_finalizing():  # as when a generator is left inside its `with`
+            self.scheduler.call(self.runner.close)
 
     def run(self, prepared: Prepared) -> Response:
         return self.scheduler.call(partial(self.runner.run, prepared))

@@ -55,9 +55,13 @@ class Scheduler:
                 others[job], room = prepared, room - tokens
         if not others:
             return self._runner.run(first)
+        # In a context of its own, or cancelling the first would cancel the pass for them all,
+        # and whatever the others' callbacks ask.
+        return Context().run(self._run_batch, first, others)
+
+    def _run_batch(self, first: Prepared, others: dict[Job[Response], Prepared]) -> Response:
         try:
-            # In a context of its own, so that the first's caller cannot cancel it for them all.
-            response, *rest = Context().run(self._runner.run_batch, [first, *others.values()])
+            response, *rest = self._runner.run_batch([first, *others.values()])
         except Exception as error:
             for job in others:
                 job.fail(error)

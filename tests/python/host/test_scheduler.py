@@ -1,6 +1,8 @@
 """`submit`, and a batch of requests against each of them alone."""
 
 import random
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import wait
@@ -86,6 +88,39 @@ def test_a_callback_may_ask_again(tiny_model, held):
     first.add_done_callback(lambda _: again.append(tiny_model.system_one("first", ONE)))
     go.set()
     assert [tiny_model.system_one("first", ONE)] == again
+
+
+def test_cancelling_one_of_a_batch_spares_what_the_others_callbacks_ask(tiny_model, held):
+    _, passes, go = held
+    a, b = (tiny_model.submit(state, ONE) for state in "ab")
+    again = []
+    b.add_done_callback(lambda _: (a.cancel(), again.append(tiny_model.submit("c", ONE))))
+    go.set()
+    tiny_model.system_one("last", ONE)
+    assert "noul" in again[0].result(PATIENCE)["answers"]["q"]
+    assert (a.cancelled(), passes[1]) == (True, 2)
+
+
+LEFT_OPEN = """
+import d3_apple
+
+def suspended(ask={"q": {"type": "noul"}}):
+    with d3_apple.load("sample") as model:
+        try:
+            yield model.system_one("first", ask)
+        finally:
+            print(model.submit("late", ask).exception())
+
+next(generator := suspended())
+"""
+
+
+def test_a_model_that_is_still_in_use_as_python_ends_does_not_hang_it():
+    done = subprocess.run(
+        [sys.executable, "-c", LEFT_OPEN], capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "Python is exiting" in done.stdout
 
 
 def test_closing_finishes_what_was_submitted(tiny):
