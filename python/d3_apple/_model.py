@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from ._core.errors import BackendError
 from ._core.jobs import Worker
 from ._core.limits import Limits
-from ._core.types import Floats, Questions, Response
+from ._core.types import Answer, Floats, Questions, Response
 
 if TYPE_CHECKING:
     from ._media import ImageInput, VideoInput
@@ -78,6 +78,12 @@ class Model(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release the model's memory. It answers nothing afterwards."""
+
+    def _foreseen_failures(
+        self, state: object, questions: Questions, videos: "Sequence[VideoInput]"
+    ) -> dict[str, Answer]:
+        """The answers that are known to fail, without a pass."""
+        return {}
 
     def __enter__(self) -> Self:
         return self

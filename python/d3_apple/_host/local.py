@@ -11,7 +11,7 @@ from .._backends.base import Backend
 from .._checkpoints.checkpoint import HostParts
 from .._core.errors import CheckpointError, D3Error, RequestError
 from .._core.jobs import failed_with
-from .._core.types import Floats, Questions, Response
+from .._core.types import Answer, Floats, Questions, Response
 from .._media import ImageInput, MediaOptions, VideoInput
 from .._model import Model, ModelInfo
 from .prepare import Prepared, Preparer
@@ -117,6 +117,11 @@ class LocalModel(Model):
 
     def run(self, prepared: Prepared) -> Response:
         return self.scheduler.call(partial(self.runner.run, prepared))
+
+    def _foreseen_failures(
+        self, state: object, questions: Questions, videos: Sequence[VideoInput]
+    ) -> dict[str, Answer]:
+        return dict(self.prepare(state, questions, None, videos).failed)
 
 
 def _checked_tokenizer(parts: HostParts) -> Tokenizer:

@@ -1,9 +1,9 @@
 """From windows to events: asking the model what the schedule needs to know."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .._core.errors import BackendError, D3Error, D3Warning, RequestError
 from .._core.files import writable_folder
@@ -21,6 +21,7 @@ from .window import FrameWindow
 
 Answers: TypeAlias = dict[str, Answer]
 Caller: TypeAlias = Callable[[Callable[[], Answers]], Answers]
+_Pass: TypeAlias = tuple[str, dict[str, Any], list[Video]]  # state, questions and videos
 
 
 class RuleEvaluator:
@@ -30,6 +31,9 @@ class RuleEvaluator:
         self.sampler = Sampler(model, rules, settings)
         self.schedule = Schedule(rules, self._ask_for_schedule, eager=settings.looks)
         self.call: Caller = lambda ask: ask()  # where, and when, each question is put to the model
+        self.is_lenient = False  # whether a failed answer goes to `failure`, and is not raised
+        self._failures: dict[str, D3Error] = {}
+        self._is_checked = not isinstance(model, Model)  # A stand-in needs only `system_one`.
         self._answered: list[tuple[float, Answers]] = []  # in this call of `look`
         self._last_asked: dict[str, float] = {}
         self._reported = self.schedule.tally.copy()
@@ -45,45 +49,62 @@ class RuleEvaluator:
         self, window: FrameWindow[Frame], changed: Collection[str], epoch: float
     ) -> list[Event]:
         """As `look`, for a caller that has already asked the sampler what changed."""
+        if not self._is_checked:
+            self._check(window)
         self.schedule.tally["overtaken"] += window.skipped
         self._answered = []
         transitions = self.schedule.advance(window.time, window, changed)
+        self._failures = {n: why for n, why in self._failures.items() if self.schedule.is_awake(n)}
         events: list[Event] = [self._look_event(epoch)] if self._answered else []
         regular = self.schedule.regular()
         self.sampler.expect({n: time for n, time in self._last_asked.items() if n in regular})
         return events + [self._rule_event(transition, window, epoch) for transition in transitions]
 
     def ask(self, window: FrameWindow[Frame], names: Collection[str]) -> Answers:
-        """One pass for each crop and state that these rules have."""
-        passes: dict[tuple[Box, str], dict[str, Rule]] = {}
-        for name in names:
-            rule = self._rules[name]
-            state = "" if rule.state is None else as_text(rule.state)
-            passes.setdefault((self.sampler.crops[name], state), {})[name] = rule
-        # Labelled from the window's start, as a clip is, so the hour of day changes no answer.
-        times = [index / self._settings.rate for index in range(len(window.frames))]
-        answers: Answers = {}
-        for (crop, state), rules in passes.items():
-            video = Video([frame.fitted(crop) for frame in window.frames], times)
-            questions = {name: question_of(rule) for name, rule in rules.items()}
-            # Not `submit`, which would go round a subclass's own `system_one`.
-            answers |= self._model.system_one(state, questions, videos=[video])["answers"]
-        for name, answer in answers.items():
-            fields: Mapping[str, object] = answer
-            if error := fields.get("error"):
-                kind = BackendError if error == "invalid_model_output" else RequestError
-                raise kind(f"rule {name!r}: {fields['message']}")
-        return {name: answers[name] for name in self._rules if name in names}
+        """These rules' answers, whatever the schedule says. One that failed is raised."""
+        return _sound(self._answers(window, names))
+
+    def failure(self) -> D3Error | None:
+        """Why a rule that ought to be watched is not, if its last answer failed."""
+        return next(iter(self._failures.values()), None)
 
     def probabilities(self, answers: Answers) -> dict[str, float]:
         return {name: probability_of(self._rules[name], one) for name, one in answers.items()}
 
+    def _passes(self, window: FrameWindow[Frame], names: Collection[str]) -> Iterator[_Pass]:
+        """One for each crop and state that these rules have."""
+        passes: dict[tuple[Box, str], dict[str, Any]] = {}
+        for name in names:
+            rule = self._rules[name]
+            state = "" if rule.state is None else as_text(rule.state)
+            passes.setdefault((self.sampler.crops[name], state), {})[name] = question_of(rule)
+        # Labelled from the window's start, as a clip is, so the hour of day changes no answer.
+        times = [index / self._settings.rate for index in range(len(window.frames))]
+        for (crop, state), questions in passes.items():
+            yield state, questions, [Video([frame.fitted(crop) for frame in window.frames], times)]
+
+    def _check(self, window: FrameWindow[Frame]) -> None:
+        """Refuse a mistaken rule now: its first question may be hours away."""
+        for state, questions, videos in self._passes(window, self._rules):
+            _sound(self._model._foreseen_failures(state, questions, videos))
+        self._is_checked = True
+
+    def _answers(self, window: FrameWindow[Frame], names: Collection[str]) -> Answers:
+        answers: Answers = {}
+        for state, questions, videos in self._passes(window, names):
+            # Not `submit`, which would go round a subclass's own `system_one`.
+            answers |= self._model.system_one(state, questions, videos=videos)["answers"]
+        return {name: answers[name] for name in self._rules if name in names}
+
     def _ask_for_schedule(
         self, window: FrameWindow[Frame], names: Sequence[str]
     ) -> dict[str, float]:
-        answers = self.call(partial(self.ask, window, names))
-        self._answered.append((window.time, answers))
-        for name in names:
+        answers = self.call(partial(self._answers if self.is_lenient else self.ask, window, names))
+        self._failures |= (failures := _failures(answers))
+        if answers := {name: one for name, one in answers.items() if name not in failures}:
+            self._answered.append((window.time, answers))
+        for name in answers:
+            self._failures.pop(name, None)
             self._last_asked[name] = max(window.time, self._last_asked.get(name, window.time))
         return self.probabilities(answers)
 
@@ -115,3 +136,19 @@ class RuleEvaluator:
             except D3Error as error:  # A full disk must not silence the alarm.
                 warnings.warn(f"frames were not saved: {error}", D3Warning, stacklevel=1)
         return event
+
+
+def _failures(answers: Mapping[str, Mapping[str, object]]) -> dict[str, D3Error]:
+    return {
+        name: (BackendError if error == "invalid_model_output" else RequestError)(
+            f"rule {name!r}: {answer['message']}"
+        )
+        for name, answer in answers.items()
+        if (error := answer.get("error"))
+    }
+
+
+def _sound(answers: Answers) -> Answers:
+    for failure in _failures(answers).values():
+        raise failure
+    return answers

@@ -26,6 +26,7 @@ def follow(source: Source, evaluator: RuleEvaluator) -> Generator[Event, None, N
     with ExitStack() as cleanup:
         if source.is_live:
             cleanup.callback((looker := Worker("d3-look")).stop)
+            evaluator.is_lenient = True
             evaluator.call = partial(_call_until_outage, looker, source, evaluator.call)
         for news in cleanup.enter_context(closing(source.windows(evaluator.sampler))):
             # Rules run on a clock that cannot jump, and live events are dated by the wall's.
@@ -35,21 +36,23 @@ def follow(source: Source, evaluator: RuleEvaluator) -> Generator[Event, None, N
                 evaluator.schedule.interrupt()
                 yield status("offline" if news.reason else "online", news.reason)
                 continue
+            is_first = not tally["made"]
+            failure: Exception | None
             try:
-                events = evaluator.look(news, epoch)
+                events, failure = evaluator.look(news, epoch), evaluator.failure()
             except _Overtaken:
                 continue
             except (D3Error, MemoryError) as error:
-                is_mistake = isinstance(error, RequestError) and not tally["made"]
-                if is_mistake or not source.is_live:
-                    raise
-                if not is_blind:
-                    yield status("blind", str(error) or "out of memory")
+                events, failure = [], error
+            if failure and (not source.is_live or (is_first and isinstance(failure, RequestError))):
+                raise failure
+            if failure and not is_blind:
                 is_blind = True
-                continue
-            if events and is_blind:
+                yield status("blind", str(failure) or "out of memory")
+            elif events and is_blind and not failure:
                 is_blind = False
                 yield status("sighted", None)
+            del failure  # whose traceback holds a failed pass's arrays
             for event in events:
                 if event["event"] == "look" and source.is_live:
                     event["age"] = round(epoch + time.monotonic() - event["time"], 3)

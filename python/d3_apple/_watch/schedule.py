@@ -101,7 +101,10 @@ class _Track(Generic[Window]):
 
 
 class Schedule(Generic[Window]):
-    """`ask` gives the probabilities of some rules in one window. `eager` asks at every look."""
+    """`ask` gives the probabilities of some rules in one window. `eager` asks at every look.
+
+    A rule that `ask` leaves out has failed by itself: its streak ends, and the others go on.
+    """
 
     def __init__(
         self,
@@ -187,10 +190,13 @@ class Schedule(Generic[Window]):
             if self._is_due(track, track.last) and not track.trigger.is_cooling(track.last)
         ]
 
+    def is_awake(self, name: str) -> bool:
+        """Whether a rule is neither resting nor waiting for another to start."""
+        parent = self._tracks[name].when
+        return name not in self.resting and (not parent or self._tracks[parent].trigger.active)
+
     def _is_due(self, track: _Track[Window], time: float) -> bool:
-        if track.name in self.resting:
-            return False
-        return track.is_due(time) and (not track.when or self._tracks[track.when].trigger.active)
+        return track.is_due(time) and self.is_awake(track.name)
 
     def _take(self, look: Look[Window], tracks: Sequence[_Track[Window]]) -> list[_Track[Window]]:
         """Give the look to these rules, and say which of them to ask now."""
@@ -213,7 +219,10 @@ class Schedule(Generic[Window]):
         while needs := {track.name: look for track in tracks if (look := track.unanswered())}:
             look = max(needs.values(), key=lambda look: look.time)
             names = [name for name, needed in needs.items() if needed is look]
-            look.probabilities.update(self._ask(look.window, names))
+            answered = self._ask(look.window, names)
+            for name in names:
+                look.probabilities[name] = answered.get(name, math.nan)  # which crosses nothing
+                self._tracks[name].stale |= name not in answered
             self.questions += len(names)
             self._count(look, "made")
         return [transition for track in tracks if (transition := track.settle())]
