@@ -4,8 +4,10 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from .._core.errors import D3Error, D3Warning, RequestError
@@ -40,9 +42,8 @@ def showing_gate(path: Path, sampler: Sampler) -> Iterator[None]:
 
 
 def _drawn(sampler: Sampler, frame: Pixels) -> Pixels:
-    for gate in sampler.gates.values():
-        frame = gate.view(frame)
-    return frame
+    """Each gate darkens what it ignores, so only what all of them ignore stays dark."""
+    return reduce(np.maximum, (gate.view(frame) for gate in sampler.gates.values()))
 
 
 class _Snapshot:

@@ -63,8 +63,11 @@ class Sampler:
         self.gates = {crop: MotionGate(crop, masks) for crop in gated}
         self._rules, self._settings = rules, settings
         self.media = _within_reach(model, settings.max_pixels)
-        kept = max(rule.hold for rule in rules.values()) + WINDOWS_AHEAD
-        self._most_waiting = self.window.length + kept * settings.step * settings.rate
+        # Windows in a row overlap, but those of a rule with `every` need not.
+        in_a_row = max(rule.hold for rule in rules.values()) + WINDOWS_AHEAD
+        apart = 1 + sum(rule.hold - 1 for rule in rules.values() if rule.every)
+        seconds = in_a_row * min(settings.step, settings.window) + apart * settings.window
+        self._most_waiting = seconds * settings.rate
         self._sizes: Mapping[Box, tuple[int, int]] = {}
         self._last_motion: dict[Box, float] = {}
         self._last_changed: dict[Box, float] = {}

@@ -1,6 +1,8 @@
 """Pushed frames: what the model is shown, and what comes of its answers."""
 
+import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from d3_apple import D3Warning, RequestError, Rule, Watcher
 from d3_apple._host.pair_cache import PairCache
 from d3_apple._watch import sampler
 from d3_apple._watch.evaluator import RuleEvaluator
+from d3_apple._watch.gate_view import showing_gate
 from d3_apple._watch.rules import as_rules
 from d3_apple._watch.settings import Settings
 from d3_apple._watch.sources.feed import Feed
@@ -106,6 +109,11 @@ def test_red_stays_red(model, frame, bgr):
     assert events == [{"event": "start", "time": 2.5, "rule": "red", "probability": 0.9}]
 
 
+def test_anything_with_system_one_can_be_watched_with(model):
+    watcher = Watcher(SimpleNamespace(system_one=model.system_one), RULES)
+    assert changes(push_all(watcher, [solid(RED)] * 6)) == ["start"]
+
+
 def test_the_caller_may_reuse_its_buffer(model):
     watcher, buffer = Watcher(model, RULES, looks=True), solid(0)
     for index in range(4):
@@ -162,6 +170,33 @@ def test_frames_of_looks_that_are_not_made_are_not_resized(
         assert len(calls) - before <= 1, "a look's older frames were not resized as they came"
         assert len(model.videos) == asked or len(calls) > before
     assert len(calls) == resized
+
+
+@pytest.mark.parametrize(("every", "step"), [(None, 1), (10, 1), (None, 10)])
+@pytest.mark.parametrize("room", [20, 40, 60])
+def test_full_size_frames_wait_only_while_they_fit(model, monkeypatch, every, step, room):
+    monkeypatch.setattr(sampler, "_WAITING_BYTES", room * solid(BLUE).nbytes)
+    rules = {"red": Rule("Red?", hold=8, every=every)}
+    watcher, frames, make = Watcher(model, rules, step=step), weakref.WeakSet(), sampler.Frame
+    monkeypatch.setattr(sampler, "Frame", lambda *given: frames.add(new := make(*given)) or new)
+    waiting = []
+    for index in range(150):
+        watcher.push(solid(BLUE), index / 2)
+        waiting.append(sum(frame._pixels is not None for frame in frames))
+    assert max(waiting) <= room
+    assert max(waiting) or room < 60
+
+
+def test_the_gate_is_drawn_dark_only_where_no_rule_looks(model, tmp_path):
+    rules = {"left": Rule("?", crop=[0, 0, 0.25, 1]), "right": Rule("?", crop=[0.75, 0, 1, 1])}
+    made = sampler.Sampler(model, rules, Settings(skip_still=60))
+    with showing_gate(tmp_path / "gate.png", made):
+        made.take(0, solid(200), bgr=False)
+    assert np.asarray(Image.open(tmp_path / "gate.png"))[0, [0, 48, 95], 0].tolist() == [
+        200,
+        50,
+        200,
+    ]
 
 
 def test_frames_in_opencvs_order_are_resized_to_the_same_pixels(model):
