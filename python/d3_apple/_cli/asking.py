@@ -13,6 +13,7 @@ from typer import Exit
 from .._core.errors import D3Error, RequestError
 from .._core.jobs import failed_with
 from .._core.questions import check_value
+from .._core.urls import is_url
 from .._media import MediaOptions
 from .._tools.tables.failures import RowFailures
 from .._tools.tables.request import Request, make_request
@@ -135,12 +136,13 @@ class Asking:
     def _submitted(self, file: RowFile, progress: RowProgress) -> Generator[_Pending, None, None]:
         """The rows in order. Later ones are queued meanwhile, so that short texts share passes."""
         queue: deque[_Pending] = deque()
+        # A pipe's writer may be waiting for each answer, and a server's timeout runs in its queue.
+        is_in_step = file.total is None or is_url(self._flags.model)
         try:
             for row in file:
                 queue.append(last := self._submit(row, file.folder, progress))
-                # A pipe's writer may be waiting for this answer, and decoded media are large.
-                has_media = last.request.images or last.request.videos
-                ahead = 0 if file.total is None else 1 if has_media else _ROWS_AHEAD
+                has_media = last.request.images or last.request.videos  # large once decoded
+                ahead = 0 if is_in_step else 1 if has_media else _ROWS_AHEAD
                 while queue and (len(queue) > ahead or queue[0].future.done()):
                     yield queue[0]
                     queue.popleft()

@@ -1,12 +1,15 @@
 import json
 import sys
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from d3_apple import BackendError
 from d3_apple._cli import results
+from d3_apple._cli.options import ModelFlags
 from d3_apple._core.jobs import failed_with
 from d3_apple._host.local import LocalModel
 from d3_apple._tools.tables.rows import is_csv
@@ -135,6 +138,22 @@ def test_each_result_is_on_disk_before_the_next_and_ctrl_c_keeps_them(ask, monke
     assert (finished.status, written) == (130, [1, 2])
     assert "interrupted after 2" in finished.err
     assert [result["line"] for result in parsed(Path("out.jsonl").read_text())] == [1, 2]
+
+
+@pytest.mark.parametrize(("model", "most"), [("local", 33), ("http://127.0.0.1:1", 1)])
+def test_rows_are_queued_ahead_but_not_at_a_server(d3, monkeypatch, model, most):
+    waiting, counts = set(), []
+
+    class Slow(Future):
+        def result(self):
+            counts.append(len(waiting))
+            waiting.remove(self)
+            return {"answers": {}}
+
+    stand_in = SimpleNamespace(submit=lambda **_: waiting.add(future := Slow()) or future)
+    monkeypatch.setattr(ModelFlags, "load", lambda _: nullcontext(stand_in))
+    assert d3("ask", save(*[row("a")] * 40), "--model", model).status == 0
+    assert (len(counts), max(counts)) == (40, most)
 
 
 def test_a_log_gets_progress_as_lines(ask, monkeypatch):
