@@ -89,9 +89,8 @@ class _Track(Generic[Window]):
         change, look = None, self.kept[-1]
         while self.kept:
             past = self.kept.popleft()
-            if (probability := past.probabilities.get(self.name)) is None:
-                self.trigger = self.trigger.interrupted()  # A later look ends the streak anyway.
-            else:
+            # One that was not asked is moot, since a later look ends the streak.
+            if (probability := past.probabilities.get(self.name)) is not None:
                 self.trigger, change = self.trigger.after(past.time, probability)
         return change and Transition(self.name, change, look.time, look.probabilities[self.name])
 

@@ -68,13 +68,13 @@ def held(tiny_model, monkeypatch):
 
 def test_submitted_texts_share_a_pass_and_cancelled_ones_are_dropped(tiny_model, held):
     first, passes, go = held
-    a, dropped, b = (tiny_model.submit(state=state, questions=ONE) for state in "axb")
+    a, dropped, b, c = (tiny_model.submit(state=state, questions=ONE) for state in "axbc")
     assert (first.cancel(), dropped.cancel()) == (True, True)
     go.set()
-    assert not wait([first, a, dropped, b], PATIENCE).not_done
-    assert passes == [1, 2]
-    assert [a.result(), b.result()] == [
-        close_to(tiny_model.system_one(state, ONE), 1e-5) for state in "ab"
+    assert not wait([first, a, dropped, b, c], PATIENCE).not_done
+    assert passes == [1, 3]
+    assert [a.result(), b.result(), c.result()] == [
+        close_to(tiny_model.system_one(state, ONE), 1e-5) for state in "abc"
     ]
 
 

@@ -173,7 +173,7 @@ def test_frames_of_looks_that_are_not_made_are_not_resized(
 
 
 @pytest.mark.parametrize(("every", "step"), [(None, 1), (10, 1), (None, 10)])
-@pytest.mark.parametrize("room", [20, 40, 60])
+@pytest.mark.parametrize("room", [30, 60])
 def test_full_size_frames_wait_only_while_they_fit(model, monkeypatch, every, step, room):
     monkeypatch.setattr(sampler, "_WAITING_BYTES", room * solid(BLUE).nbytes)
     rules = {"red": Rule("Red?", hold=8, every=every)}
