@@ -173,18 +173,18 @@ def test_frames_of_looks_that_are_not_made_are_not_resized(
 
 
 @pytest.mark.parametrize(("every", "step"), [(None, 1), (10, 1), (None, 10)])
-@pytest.mark.parametrize("room", [30, 60])
+@pytest.mark.parametrize("room", [33, 70])
 def test_full_size_frames_wait_only_while_they_fit(model, monkeypatch, every, step, room):
     monkeypatch.setattr(sampler, "_WAITING_BYTES", room * solid(BLUE).nbytes)
-    rules = {"red": Rule("Red?", hold=8, every=every)}
+    rules = {"red": Rule("Red?", hold=10, every=every)}
     watcher, frames, make = Watcher(model, rules, step=step), weakref.WeakSet(), sampler.Frame
     monkeypatch.setattr(sampler, "Frame", lambda *given: frames.add(new := make(*given)) or new)
     waiting = []
-    for index in range(150):
+    for index in range(200):
         watcher.push(solid(BLUE), index / 2)
         waiting.append(sum(frame._pixels is not None for frame in frames))
     assert max(waiting) <= room
-    assert max(waiting) or room < 60
+    assert max(waiting) or room < 70
 
 
 def test_the_gate_is_drawn_dark_only_where_no_rule_looks(model, tmp_path):
