@@ -126,12 +126,13 @@ def _camera(
 ) -> CameraSettings:
     table.allow("source", "rules", "hours", "timeout", "trust_certificate", "looks", *_LOOK_KEYS)
     source = _source(table, folder)
+    usual_hours = _hours(table) if "hours" in table else None
     tables = _rule_tables(table, shared)
     rules = {rule: _rule(written) for rule, written in tables.items()}
     hours = {
-        rule: _hours(owner)
+        rule: limit
         for rule, written in tables.items()
-        if "hours" in (owner := written if "hours" in written else table)
+        if (limit := _hours(written) if "hours" in written else usual_hours)
     }
     look: dict[str, Any] = {key: table.values[key] for key in _LOOK_KEYS if key in table}
     look["looks"] = table.flag("looks", False)

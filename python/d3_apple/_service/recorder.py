@@ -13,6 +13,7 @@ from PIL import Image
 
 from .._core.jobs import Job, Worker
 from .._core.types import Pixels
+from .._watch.trigger import TOLERANCE
 
 _MOST_FRAMES = 240
 _MOST_BYTES = 24 * 2**20
@@ -65,7 +66,7 @@ class Recorder:
     def order(self, since: float, until: float, deliver: Callable[[Sequence[Still]], None]) -> None:
         """Have the frames between these times handed over, once the last of them has come."""
         with self._lock:
-            self._orders.append(_Order(since, until, deliver))
+            self._orders.append(_Order(since - TOLERANCE, until + TOLERANCE, deliver))
 
     def flush(self) -> None:
         """No frame is coming for now, so each order gets those that there are."""

@@ -65,7 +65,9 @@ def scheduled(rules, looks, **options):
         if look is None:
             schedule.interrupt()
             continue
+        foreseen, before = schedule.would_ask(look[0], index, look[2]), len(passes)
         found = schedule.advance(look[0], index, look[2])
+        assert foreseen == (len(passes) > before)
         assert all(change.time == look[0] for change in found), "an event came late"
         changes += [list(change[:4]) for change in found]
     return changes, passes, schedule
