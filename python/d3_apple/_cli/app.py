@@ -6,6 +6,7 @@ import typer
 
 from .._core import __version__
 from .ask import AskCommand, ask
+from .autostart import autostart
 from .bench import bench
 from .compare import compare
 from .convert import convert
@@ -45,6 +46,7 @@ app.command()(demo)
 app.command(cls=AskCommand)(ask)
 app.command()(watch)
 app.command()(events)
+app.command()(autostart)
 app.command()(serve)
 app.command("eval")(evaluate)
 app.command()(pull)

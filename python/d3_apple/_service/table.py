@@ -17,6 +17,10 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\})?")
 _SHORTEST_SECRET = 4  # Hiding a shorter one would garble messages, and so spell it out.
 
 
+def variables_in(text: str) -> set[str]:
+    return set(filter(None, _VARIABLE.findall(text)))
+
+
 class Secrets:
     """Messages are written to hold no secret. This is the net under them."""
 
