@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import BadParameter, Option
 
+from .._service import EVENT_KINDS
 from .options import Json
 from .terminal import clock, complain, json_line, print_json, printable
 
 if TYPE_CHECKING:
     from .._service.store.history import History, Record
 
-_KINDS = ("start", "end", "offline", "online", "blind", "sighted", "paused", "resumed")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _COLUMNS = ("camera", "event", "rule", "probability", "reason", "time", "id", "start")
 _Names = list[str] | None
@@ -29,7 +29,9 @@ def events(
     config: Annotated[Path, Option(metavar="FILE", help="The site's config file.")],
     camera: Annotated[_Names, Option(metavar="NAME", help="Only this. Repeat as needed.")] = None,
     rule: Annotated[_Names, Option(metavar="NAME", help="Only this. Repeat as needed.")] = None,
-    event: Annotated[_Names, Option(metavar="KIND", help=f"Only: {', '.join(_KINDS)}.")] = None,
+    event: Annotated[
+        _Names, Option(metavar="KIND", help=f"Only: {', '.join(EVENT_KINDS)}.")
+    ] = None,
     since: Annotated[
         str | None, Option(metavar="WHEN", help="Such as 2026-03-01, '2026-03-01 18:30' or 12h.")
     ] = None,
@@ -50,8 +52,8 @@ def events(
     from .._service.config import read_store
     from .._service.store.history import History
 
-    for kind in set(event or ()) - set(_KINDS):
-        raise BadParameter(f"--event takes {', '.join(_KINDS)}, not {kind!r}")
+    for kind in set(event or ()) - set(EVENT_KINDS):
+        raise BadParameter(f"--event takes {', '.join(EVENT_KINDS)}, not {kind!r}")
     if json and as_csv:
         raise BadParameter("choose --json or --csv")
     if output and output.suffix.lower() not in (".csv", ".jsonl"):

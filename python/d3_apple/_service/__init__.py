@@ -29,3 +29,5 @@ And of a `Camera`: `settings`, `health`, `reason`, `rules` (each a `RuleState`, 
 its recent probabilities), `tally()`, `waits` and `recorder.newest()`, a JPEG. A clip is an animated
 WebP, which an `<img>` plays. `History.readings` has every probability, around events and between.
 """
+
+EVENT_KINDS = ("start", "end", "offline", "online", "blind", "sighted", "paused", "resumed")

@@ -120,9 +120,9 @@ class LaunchAgent(Job):
         ]
         if any(camera.source.isdecimal() for camera in config.cameras.values()):
             advice.append("Terminal's permission to use the camera may not extend to it")
-        guarded = [Path.home() / name for name in ("Desktop", "Documents", "Downloads")]
-        for folder in guarded:
-            if any(Path(p).is_relative_to(folder) for p in (config.store, *self._command)):
+        needed = [self._config, config.store, Path(sys.executable)]
+        for folder in (Path.home() / name for name in ("Desktop", "Documents", "Downloads")):
+            if any(path.is_relative_to(folder) for path in needed):
                 advice.append(f"macOS may keep it out of {folder}; move its files elsewhere")
         return advice
 

@@ -283,6 +283,7 @@ def test_a_blocked_lan_on_a_mac_names_the_permission(tmp_path, monkeypatch):
         ("mqtt://127.0.0.1:99999", "", "mqtt.url: the URL is not valid"),
         ("mqtt://127.0.0.1:9/home", "", "mqtt.url: a broker has no path"),
         ("mqtt://127.0.0.1:9", 'name = "a/b"', "mqtt.name: use"),
+        ("mqtt://127.0.0.1:9", 'name = "${PATH}"', "mqtt.name: use"),
         ("mqtt://127.0.0.1:9", 'discovery = "ha/#"', "mqtt.discovery: give a topic"),
     ],
 )

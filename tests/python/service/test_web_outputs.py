@@ -1,9 +1,14 @@
 import json
+from contextlib import closing
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
+import httpx
 import pytest
 
 from d3_apple import D3Error, RequestError
+from d3_apple._core import urls
+from d3_apple._core.web import WebClient
 from d3_apple._service.config import read_config
 from d3_apple._service.outputs import couriers
 from support.site import cameras, running, wait_for
@@ -111,6 +116,32 @@ def test_a_check_sends_one_that_says_so(tmp_path, peer, section):
         assert json.loads(request.body)["event"] == "check"
     peer.status = 403
     with pytest.raises(D3Error, match=r"^answered 403$"):
+        settings.build(None).check()
+
+
+@pytest.mark.parametrize("section", ["ntfy", "webhooks.hub"])
+def test_a_reason_that_is_long_and_not_unicode_is_still_sent(tmp_path, peer, section):
+    event = {"event": "offline", "time": 1.0, "camera": "porch", "reason": "caf\udce9 " * 1000}
+    output = outputs(tmp_path, config(section, peer))[section].build(None)
+    with closing(output):
+        output.open()
+        output.deliver(event)
+    (request,) = peer.taken
+    if section == "ntfy":
+        assert "caf? " in request.query["message"] and len(request.query["message"]) < 1000
+    else:
+        assert json.loads(request.body) == event
+
+
+@pytest.mark.parametrize("section", ["ntfy", "webhooks.hub"])
+def test_a_blocked_lan_on_a_mac_names_the_permission(tmp_path, monkeypatch, section):
+    def blocked(*_, **__):
+        raise httpx.ConnectError("No route to host")
+
+    monkeypatch.setattr(urls, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(WebClient, "send", blocked)
+    settings = outputs(tmp_path, config(section, SimpleNamespace(host="hub.local")))[section]
+    with pytest.raises(D3Error, match=r"Local Network$"):
         settings.build(None).check()
 
 

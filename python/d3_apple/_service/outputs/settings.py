@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from ..._core.errors import D3Error
 from ..._core.urls import read_address
 from ..._watch.rules import suggestion
+from .. import EVENT_KINDS
 from ..table import Table
 from . import Output, OutputSettings
 from .topics import PLAIN_NAME
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 SECTIONS = ("dashboard", "mqtt", "ntfy", "webhooks")
 _WEB = ("http", "https")
-_EVENTS = ("start", "end", "offline", "online", "blind", "sighted", "paused", "resumed")
 _WORTH_A_NOTIFICATION = ("start", "offline", "blind")
 
 
@@ -62,12 +62,13 @@ class MQTTSettings:
         url = _url(table, ("mqtt", "mqtts"))
         if _path(url):
             table.refuse("url", 'a broker has no path; to name the topics, add name = "..."')
-        name = table.text("name") if "name" in table else None
-        if name and not PLAIN_NAME.fullmatch(name):
-            table.refuse("name", "use up to 48 of a-z, A-Z, 0-9, _ and single hyphens")
-        if isinstance(given := table.values.get("discovery", True), bool):
-            return cls(url, name, "homeassistant" if given else None)
-        if not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", prefix := table.text("discovery"), re.ASCII):
+        # Neither may come from a variable, which could put a secret in topics.
+        name, prefix = table.values.get("name"), table.values.get("discovery", True)
+        if name is not None and not (isinstance(name, str) and PLAIN_NAME.fullmatch(name)):
+            table.refuse("name", "use up to 48 of a-z, A-Z, 0-9, _ and single hyphens, in quotes")
+        if isinstance(prefix, bool):
+            return cls(url, name, "homeassistant" if prefix else None)
+        if not (isinstance(prefix, str) and re.fullmatch(r"[\w.-]+(/[\w.-]+)*", prefix, re.ASCII)):
             table.refuse("discovery", 'give a topic, such as "homeassistant", or false')
         return cls(url, name, prefix)
 
@@ -118,7 +119,7 @@ class WebhookSettings:
     def read(cls, table: Table) -> Self:
         table.allow("url", "token", "events")
         url = _url(table, _WEB)
-        return cls(url, _token(table, url), _events(table, _EVENTS))
+        return cls(url, _token(table, url), _events(table, EVENT_KINDS))
 
     def build(self, service: "Service") -> Output:
         from ..._watch.sinks.webhook import Webhook
@@ -152,6 +153,6 @@ def _events(table: Table, default: Collection[str]) -> frozenset[str]:
     if not isinstance(kinds := table.values.get("events", list(default)), list) or not kinds:
         table.refuse("events", 'list the kinds to send, as ["start", "offline"]')
     for kind in kinds:
-        if kind not in _EVENTS:
-            table.refuse("events", f"there is no event {kind!r}; {suggestion(kind, _EVENTS)}")
+        if kind not in EVENT_KINDS:
+            table.refuse("events", f"there is no event {kind!r}; {suggestion(kind, EVENT_KINDS)}")
     return frozenset(kinds)

@@ -88,4 +88,5 @@ def _message(event: Mapping[str, Any]) -> str:
 
 
 def _shortened(text: str, most: int) -> str:
+    text = text.encode(errors="replace").decode()  # A file's name need not be UTF-8.
     return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -1,5 +1,6 @@
 """Sinks that deliver over HTTP, with retries, and the plainest of them: each event's JSON."""
 
+import json
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -99,4 +100,6 @@ class Webhook(HTTPSink):
     kind = "webhook"
 
     def request(self, client: httpx.Client, event: Event) -> httpx.Request:
-        return client.build_request("POST", self._url, json=event)
+        # Escaped to ASCII, since a file's name need not be UTF-8.
+        headers = {"Content-Type": "application/json"}
+        return client.build_request("POST", self._url, content=json.dumps(event), headers=headers)
