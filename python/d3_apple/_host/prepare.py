@@ -11,7 +11,7 @@ from .._core.limits import over_limit
 from .._core.questions import Question, check_value, parse_questions
 from .._core.types import FailedAnswer, Ints
 from .._media import MediaOptions, plan_media
-from .._media.visuals import Visual
+from .._media.visuals import FramePair, Visual
 from .prompts.builder import Prefix, PromptBuilder, Text
 
 _PLACEHOLDER = "the state or question contains a literal image or video placeholder token"
@@ -41,6 +41,10 @@ class Prepared:
     @property
     def failed(self) -> dict[str, FailedAnswer]:
         return {key: item for key, item in self.questions.items() if not isinstance(item, Asked)}
+
+    @property
+    def pairs(self) -> list[FramePair]:
+        return [pair for visual in self.visuals for pair in visual.pairs]
 
     @property
     def suffixes(self) -> list[Ints]:
@@ -96,6 +100,8 @@ class Preparer:
             self._check_total(prepared, plan.tokens + text.prompt_tokens)
             with prepared.stage("decode"):
                 prepared.visuals = plan.decode()
+                for pair in prepared.pairs:
+                    _ = pair.digest  # hashed here, while the model may be at another request
         with prepared.stage("prepare"):
             prepared.prefix = self.builder.prefix(text, prepared.visuals)
             # Only now are the markers and timestamps around the media counted.

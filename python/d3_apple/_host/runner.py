@@ -94,8 +94,7 @@ class Runner:
     def _features(self, prepared: Prepared) -> Sequence[Floats]:
         self._require_open()
         with prepared.stage("vision"):
-            pairs = [pair for visual in prepared.visuals for pair in visual.pairs]
-            return self.pair_cache.features(pairs)
+            return self.pair_cache.features(prepared.pairs)
 
     def _turns(self, prepared: Prepared, tokens: int) -> Iterator[list[Ints]]:
         assert prepared.prefix is not None

@@ -23,7 +23,7 @@ def request_flops(
     assert prepared.prefix is not None
     shared = prepared.prefix.state_length
     suffixes = [len(prepared.token_ids(key)) - shared for key in prepared.asked]
-    pairs = {pair.digest: pair.tokens for visual in prepared.visuals for pair in visual.pairs}
+    pairs = {pair.digest: pair.tokens for pair in prepared.pairs}
     vision = sum(vision_flops(config.vision, n) for key, n in pairs.items() if key not in cached)
     return vision + text_flops(config.text, mode, shared, suffixes, optimizations)
 
