@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 _PARTING_SECONDS = 1.5
+_RECHECK_SECONDS = 5.0  # Nothing tells us when an idle rule's hours end.
 _MOST_CHANGES = 1000
 _UNKNOWN = "None"  # as Home Assistant spells it
 _SITE, _RETAINED = "mqtt.site", "mqtt.retained"  # in the store
@@ -138,7 +139,7 @@ class MQTT(Output):
             if is_last:
                 break
             self._retain_only(connection, self._present("online"))
-            self._wake.wait()
+            self._wake.wait(_RECHECK_SECONDS)
         will_return = "mqtt" in self._service.config.outputs
         self._retain_only(connection, self._present("offline") if will_return else {})
 
