@@ -160,7 +160,7 @@ class Camera:
                 self._service.store.add_reading(self._dated(time), self.name, rule, probability)
             self._service.announce({**event, "camera": self.name})
         elif event["event"] == "start":
-            if event["rule"] not in self._to_reset:  # Its hours ended during the look.
+            if event["rule"] not in self._to_reset:  # or its hours ended during the look.
                 self._begin(dict(event), event["time"] - run.epoch)
         elif event["event"] == "end":
             if start := self.rules[event["rule"]].start:

@@ -10,18 +10,18 @@ from .service import Service
 
 
 class ConfigFile:
-    """It is compared by content, so a file that an editor replaces is followed too."""
+    """Saving it unchanged counts too, which tries a refused edit again."""
 
     def __init__(self, path: Path, limits: Limits | None = None) -> None:
         self._path, self._limits = path, limits
-        self._seen = self._tried = self._content()
+        self._seen = self._tried = self._state()
 
     def read(self) -> Config:
         return read_config(self._path, self._limits)
 
     def poll(self, service: Service) -> None:
         """Apply an edit that two polls in a row have seen. One alone may see half of a save."""
-        before, self._seen = self._seen, self._content()
+        before, self._seen = self._seen, self._state()
         if self._seen != before or self._seen == self._tried:
             return
         self._tried = self._seen
@@ -34,7 +34,8 @@ class ConfigFile:
             service.refused_edit = None
             service.report(f"{self._path}: the new settings are in force")
 
-    def _content(self) -> bytes | None:
+    def _state(self) -> tuple[int, bytes] | None:
         with suppress(OSError):
-            return self._path.read_bytes() if self._path.is_file() else None
+            if self._path.is_file():
+                return self._path.stat().st_mtime_ns, self._path.read_bytes()
         return None

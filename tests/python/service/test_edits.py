@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from d3_apple import CheckpointError
@@ -51,10 +53,26 @@ def test_a_bad_edit_leaves_the_old_settings_running(tmp_path, bad):
 def test_half_of_a_save_is_not_applied(tmp_path):
     with running(tmp_path, cameras("a", "b")) as site:
         file = ConfigFile(site.path)
-        for text in cameras("a"), cameras("a", "b"), cameras("a", "b"):
+        site.show("b", RED)
+        for text in cameras("a"), cameras("a", "b"):
             site.path.write_text(text)
             file.poll(site.service)
-        assert site.messages == []
+        file.poll(site.service)
+        assert site.kinds() == ["start"]
+
+
+def test_saving_again_retries_a_refused_edit(tmp_path):
+    with running(tmp_path, cameras("a")) as site:
+        file = ConfigFile(site.path)
+        (tmp_path / "moved").touch()
+        site.path.write_text('store = "moved"' + cameras("a"))
+        for is_refused in True, False:
+            file.poll(site.service)
+            file.poll(site.service)
+            assert bool(site.service.refused_edit) is is_refused
+            if is_refused:
+                (tmp_path / "moved").unlink()
+                os.utime(site.path, (1, 1))
 
 
 def test_the_model_and_the_store_can_change_too(tmp_path):

@@ -28,7 +28,8 @@ class Output:
     def deliver(self, event: SiteEvent) -> None:
         """Try once, and return when the receiver has the event. Only this output waits.
 
-        After any error but `Undeliverable`, the same event comes again, ever more slowly.
+        After any error but `Undeliverable`, the same event comes again, ever more slowly. Its
+        camera or rule may no longer be in the config.
         """
 
     def notice(self, event: SiteEvent) -> None:
