@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
-from .._core.errors import RequestError
 from .options import Json, ModelFlags, with_model_flags
+from .terminal import complain
 
 _TAKE_TWO = ("choice", "score")
 
@@ -83,9 +83,9 @@ def ask(
     if (file, state, state_file, image, video) == (None,) * 5 and is_piped():
         state = read_text(STANDARD_INPUT).removesuffix("\n")
         if is_csv(state):  # One answer about a whole table is seldom what was meant.
-            raise RequestError(
-                f"standard input: CSV is not read; {GIVE_INSTEAD}, "
-                "or add --state-file - to ask about all of it as one text"
+            complain(
+                "warning: standard input looks like CSV, and is asked about as one text; "
+                f"for an answer to each row, {GIVE_INSTEAD}"
             )
     elif state_file is not None:
         state = read_text(state_file).removesuffix("\n")

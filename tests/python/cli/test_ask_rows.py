@@ -43,13 +43,21 @@ def test_empty_states_get_one_warning(ask):
 @pytest.mark.parametrize(
     "table", ['id,text\r\n1,"Re: late,\nagain"\r\n', "\ufeffid;text\n1;late\n", "id\ttext\n1\tlate"]
 )
-@pytest.mark.parametrize("arguments", [["a.csv", "--noul", "?"], ["-"], [], ["--noul", "?"]])
+@pytest.mark.parametrize("arguments", [["a.csv", "--noul", "?"], ["-"], []])
 def test_csv_is_refused_by_name(ask, pipe, no_loading, table, arguments):
     pipe(table.encode())
     Path("a.csv").write_text("text\nlate\n")
     done = ask(*arguments)
     assert (done.status, done.err.count("\n")) == (1, 1)
     assert "CSV is not read; give the rows as JSON Lines, JSON or YAML" in done.err
+
+
+def test_csv_piped_as_the_state_is_one_text_with_a_warning(ask, pipe):
+    pipe(b"id,text\n1,late\n")
+    done = ask("--noul", "Late?", "--json")
+    typed = ask("--state", "id,text\n1,late", "--noul", "Late?", "--json")
+    assert (done.status, done.out) == (0, typed.out)
+    assert done.err.count("looks like CSV") == 1 and "CSV" not in typed.err
 
 
 @pytest.mark.parametrize(
