@@ -6,11 +6,9 @@ from typing import NoReturn
 
 from .._core.errors import D3Error, D3Warning
 from .._core.scratch import clear_temporary_folders
-from .stopping import handle_signals, interrupted_status, stop_interrupting
+from .stopping import INTERRUPTED, handle_signals, stop_interrupting
 from .streams import flush_errors, guard_streams
 from .terminal import complain, complaints
-
-_INTERRUPTED = 130  # as Typer reports it
 
 
 def main() -> NoReturn:
@@ -20,10 +18,10 @@ def main() -> NoReturn:
         clear_temporary_folders()
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
-        status = _INTERRUPTED
+        status = INTERRUPTED
     stop_interrupting()
     flush_errors()
-    sys.exit(interrupted_status() if status == _INTERRUPTED else status)
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:
@@ -47,7 +45,7 @@ def run(arguments: list[str]) -> int:
             complain(str(error))
             return 1
         except (KeyboardInterrupt, Abort):
-            return _INTERRUPTED
+            return INTERRUPTED
         except OSError as error:
             if not isinstance(error, BrokenPipeError):  # `head` leaving early is no one's mistake
                 complain(f"{error.filename or 'input or output failed'}: {error.strerror or error}")

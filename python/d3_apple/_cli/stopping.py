@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+INTERRUPTED = 130  # the exit status after any of the three, and Typer's for Ctrl-C
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NUDGE = signal.SIGURG  # means nothing else here
 # A closing terminal and `timeout` both signal a process and then its group. That is one request.
@@ -26,8 +27,7 @@ def _interrupt() -> None:
 
 
 _reaction: Callable[[], None] = _interrupt
-_first: int | None = None
-_latest = -math.inf
+_handled_at = -math.inf
 
 
 def handle_signals() -> None:
@@ -59,15 +59,10 @@ def stop_interrupting() -> None:
     _reaction = lambda: None  # noqa: E731
 
 
-def interrupted_status() -> int:
-    """The exit status of a command that was cut short, as a shell would give it."""
-    return 128 + (_first or signal.SIGINT)
-
-
-def _handle(number: int, _: object) -> None:
-    global _first, _latest
-    if (now := time.monotonic()) - _latest > _ECHO_SECONDS:
-        _first, _latest = _first or number, now
+def _handle(*_: object) -> None:
+    global _handled_at
+    if (now := time.monotonic()) - _handled_at > _ECHO_SECONDS:
+        _handled_at = now
         _reaction()
 
 
@@ -76,17 +71,17 @@ def _listen(wakeups: int) -> NoReturn:
     heard: list[float] = []
     main = threading.main_thread().ident or 0
     while not heard or heard[-1] - heard[0] <= _ECHO_SECONDS:
-        is_unhandled = bool(heard) and _first is None
+        is_unhandled = bool(heard) and _handled_at == -math.inf
         if not select.select([wakeups], [], [], _ECHO_SECONDS if is_unhandled else None)[0]:
             # A signal that came just before a wait, or to another thread, does not end the wait.
             signal.pthread_kill(main, _NUDGE)
-        elif (number := os.read(wakeups, 1)[0]) in _SIGNALS:
+        elif os.read(wakeups, 1)[0] in _SIGNALS:
             heard.append(time.monotonic())
     time.sleep(_GRACE_SECONDS)
     try:
         _kill_children()
     finally:
-        os._exit(128 + (_first or number))
+        os._exit(INTERRUPTED)
 
 
 def _kill_children() -> None:

@@ -183,7 +183,7 @@ def test_a_signal_leaves_nothing_half_made(tiny, bundle_copy, tmp_path, number):
         assert [path.suffix for path in scratch.iterdir()] == [".partial"]
         child.send_signal(number)
         assert "Traceback" not in child.stderr.read()
-    assert child.returncode == 128 + number
+    assert child.returncode == 130
     assert contents(tmp_path) == before
 
 
