@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import reduce
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def showing_gate(path: Path, sampler: Sampler) -> Iterator[None]:
         except D3Error as error:
             warnings.warn(f"the gate was not drawn: {error}", D3Warning, stacklevel=1)
 
-    with ExitStack() as cleanup:
+    with closing(ExitStack()) as cleanup:  # It hears of no error, so what was drawn is kept.
         output = (_Film if path.suffix.lower() == ".mp4" else _Snapshot)(path, sampler, cleanup)
         sampler.taps.append(tap)
         yield

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -62,6 +63,13 @@ def test_what_the_gate_sees_is_drawn(d3, red, red_clip, tmp_path, name):
     _, drawn = cv2.VideoCapture(str(tmp_path / "new" / name)).read()
     masked, clear = np.array_split(drawn, 2, axis=1)
     assert np.abs(masked.mean(axis=(0, 1)) - clear.mean(axis=(0, 1))).max() > 20
+
+
+def test_an_interrupted_watch_keeps_the_gates_video(d3, red, red_clip, tmp_path, monkeypatch):
+    monkeypatch.setattr(red, "system_one", Mock(side_effect=KeyboardInterrupt))
+    flags = "--skip-still", 60, "--show-gate", tmp_path / "gate.mp4"
+    assert d3("watch", red_clip, "--noul", "Red?", *flags).status == 130
+    assert cv2.VideoCapture(str(tmp_path / "gate.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) >= 4
 
 
 def test_looks_webhook_frames_and_plot_together(d3, red, red_clip, tmp_path):
