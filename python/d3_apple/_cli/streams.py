@@ -45,12 +45,18 @@ class Remarks:
 class _Output(io.FileIO):
     """No buffer lies over it: Python aborts at exit if a blocked thread holds a buffer's lock."""
 
+    _is_torn = False  # A disk filled in the middle of a line, which must not spoil the next.
+
     def write(self, data: "ReadableBuffer", /) -> int:
         rest = whole = memoryview(data)
         try:
+            if self._is_torn:
+                os.write(self.fileno(), b"\n")
+                self._is_torn = False
             while rest:
                 rest = rest[os.write(self.fileno(), rest) :]
         except OSError as error:
+            self._is_torn |= len(rest) < len(whole)
             raise OSError(error.errno, error.strerror, "standard output") from None
         return len(whole)
 

@@ -103,6 +103,20 @@ while select.select([], [1], [], 0)[1]:
         assert (process.wait(PATIENCE), process.stderr.read()) == (0, "")
 
 
+def test_a_line_that_a_full_disk_cut_short_does_not_spoil_the_next(tmp_path):
+    body = f"""
+import contextlib, os, resource
+os.dup2(os.open({str(tmp_path / "log")!r}, os.O_WRONLY | os.O_CREAT), 1)
+for line, room in ("first", 3), ("second", 3), ("third", 99), ("fourth", 99):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, 99))
+    with contextlib.suppress(OSError):
+        print(line)
+"""
+    with command(body) as process:
+        process.wait(PATIENCE)
+    assert (tmp_path / "log").read_text() == "fir\nthird\nfourth\n"
+
+
 @pytest.mark.parametrize(
     ("line", "status", "said"),
     [
