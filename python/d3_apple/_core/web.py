@@ -10,6 +10,7 @@ import httpx
 from .certificates import Trust
 from .errors import D3Error
 from .login import Login
+from .sloppy_http import forgive_sloppy_http
 from .urls import Address, is_local
 
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": "d3-apple"}
@@ -47,6 +48,13 @@ class WebClient(httpx.Client):
                     response.close()
                     raise
                 response.close()
+
+    def media_request(self, url: str, headers: dict[str, str] | None = None) -> httpx.Request:
+        """A GET whose answer may come from a camera, and break the rules of HTTP."""
+        # Some state no length, and yet would keep the connection open.
+        headers = {**(headers or {}), "Connection": "close"}
+        extensions = {"trace": forgive_sloppy_http}
+        return self.build_request("GET", url, headers=headers, extensions=extensions)
 
     def close(self) -> None:
         super().close()

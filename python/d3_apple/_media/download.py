@@ -33,7 +33,7 @@ def download(url: str, limits: Limits) -> bytes:
 def _follow(address: Address, limits: Limits, deadline: float) -> bytes:
     # Redirects are followed here because httpx would read each one's body, however long.
     with WebClient(address, TIMEOUT_SECONDS, login=Login(address)) as client:
-        request = client.build_request("GET", address.url)
+        request = client.media_request(address.url)
         for _ in range(_MAX_REDIRECTS + 1):
             request.extensions["timeout"] = httpx.Timeout(_time_left(deadline)).as_dict()
             response = client.send(request, stream=True)

@@ -21,6 +21,7 @@ _PLAYLIST = b"#EXTM3U"
 _PLAYLIST_LINK = re.compile(r'^[^#\s][^\r\n]*|(?<=URI=")[^"]+', re.MULTILINE)
 _MOST_HELD_BYTES = 2**26
 _IMAGE_NAME = re.compile(r"\.(jpe?g|png|webp|bmp)$", re.IGNORECASE)
+_JPEG_END = b"\xff\xd9"
 _OPENING_BYTES = 8
 # MP4, Matroska, FLV and MPEG-TS. FFmpeg makes up the times of a bare stream of frames.
 _TIMED_CONTAINER = re.compile(rb"....ftyp|\x1aE\xdf\xa3|FLV|G[\x00-\x1f\x40\x41]", re.DOTALL)
@@ -61,8 +62,8 @@ class HttpRelay(Relay):
         if not target or not self._client:
             return
         try:  # The library's messages can quote the URL, so none is kept.
-            request = self._client.build_request(
-                "GET", f"{target[1]}://{target[2]}", headers={"Range": wanted} if wanted else {}
+            request = self._client.media_request(
+                f"{target[1]}://{target[2]}", {"Range": wanted} if wanted else None
             )
             with closing(self._client.send(request, stream=True)) as response:
                 self._pass_back(response, caller)
@@ -118,10 +119,14 @@ class HttpRelay(Relay):
 
 def _whole(opening: bytes, chunks: Iterator[bytes]) -> bytes:
     body = bytearray(opening)
-    for chunk in chunks:
-        body += chunk
-        if len(body) > _MOST_HELD_BYTES:
-            raise MediaError(f"the image or playlist is over {_MOST_HELD_BYTES:,} bytes")
+    try:
+        for chunk in chunks:
+            body += chunk
+            if len(body) > _MOST_HELD_BYTES:
+                raise MediaError(f"the image or playlist is over {_MOST_HELD_BYTES:,} bytes")
+    except httpx.RemoteProtocolError:
+        if not body.rstrip().endswith(_JPEG_END):  # Some cameras overstate a whole image's length.
+            raise
     return bytes(body)
 
 
