@@ -16,7 +16,7 @@ from .urls import Address
 # Yields each request to send, is sent its response, and ends when that response is the answer.
 Flow = Generator[httpx.Request, httpx.Response, None]
 
-_MOST_REFUSALS = 3
+MOST_REFUSALS = 3
 _REST_SECONDS = 600
 _PROVEN_SECONDS = 10
 # Some servers hide a file from strangers instead of asking who they are.
@@ -85,9 +85,9 @@ class Login:
     def _try(self, account: _Account, auth: httpx.Auth, request: httpx.Request) -> Flow:
         if time.monotonic() - account.refused_at >= _REST_SECONDS:
             account.refusals = 0
-        if account.refusals >= _MOST_REFUSALS:
+        if account.refusals >= MOST_REFUSALS:
             raise LoginError(
-                f"the login was refused {_MOST_REFUSALS} times, so it is not tried for "
+                f"the login was refused {MOST_REFUSALS} times, so it is not tried for "
                 f"{_REST_SECONDS // 60} minutes; check the user and password"
             )
         status = (yield request).status_code

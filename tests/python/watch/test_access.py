@@ -19,6 +19,7 @@ from d3_apple._core.urls import connection_hint, is_local, read_address
 from d3_apple._media.download import download
 from d3_apple._watch.sinks import DeliveryError
 from d3_apple._watch.sinks.webhook import Webhook
+from d3_apple._watch.sources import live
 from d3_apple._watch.sources.streams import Stream
 from support.access import Guard, serve_tls, write_certificate
 from support.media import MEDIA, encoded
@@ -116,7 +117,8 @@ def test_all_who_share_a_wrong_password_try_three_times_and_then_rest(monkeypatc
         fetch(url)
 
 
-def test_a_password_that_is_changed_ends_a_running_watch():
+def test_a_password_that_is_changed_ends_a_running_watch(monkeypatch):
+    monkeypatch.setattr(live, "_REFUSED_PAUSE", 0)
     guard = Guard("MD5")
     with (
         file_server({"/now.jpg": JPEG}, guard=guard) as server,
@@ -124,9 +126,20 @@ def test_a_password_that_is_changed_ends_a_running_watch():
     ):
         until(events, "look")
         guard.password = "other"
+        assert "the login was refused" in until(events, "offline")[-1]["reason"]
         with pytest.raises(MediaError, match="the login was refused"):
-            until(events, "offline")
-    assert guard.tries == 1
+            until(events, "online")
+    assert guard.tries == 3
+
+
+def test_a_login_that_has_worked_outlives_one_refusal(monkeypatch):
+    monkeypatch.setattr(live, "_REFUSED_PAUSE", 0)
+    guard, verdicts = Guard("Basic"), [True, False, True]
+    guard.admits = lambda *request: request[-1] and (not verdicts or verdicts.pop())
+    with file_server({"/it": JPEG}, guard=guard) as server:
+        url = f"http://admin:hunter2@{server.host}/it"
+        with closing(watch(RedModel(), url, RULES, timeout=PATIENCE)) as events:
+            assert [event["event"] for event in until(events, "online")] == ["offline", "online"]
 
 
 def test_a_server_that_hides_a_file_instead_of_asking_gets_the_login():

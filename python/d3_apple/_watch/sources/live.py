@@ -9,7 +9,7 @@ from typing import Self
 
 from ..._core.certificates import CertificateError
 from ..._core.errors import MediaError, naming
-from ..._core.login import LoginError
+from ..._core.login import MOST_REFUSALS, LoginError
 from ..._media.capture import Reader
 from ..sampler import Frame, Sampler
 from ..window import FrameWindow
@@ -21,6 +21,7 @@ from .recordings import Served
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 _STEADY_SECONDS = 10.0  # A source that lasted this long starts its pauses afresh.
 _SNAPSHOT_PAUSE = 0.25
+_REFUSED_PAUSE = 20.0  # A camera that is starting up may refuse a login that is right.
 # A look that is nearly done may still finish: it saw the last moments before the outage.
 _GRACE_SECONDS = 0.5
 _GOODBYE_SECONDS = 0.25  # for a healthy stream to end its session in good order
@@ -116,7 +117,7 @@ class FrameReader:
             self._feed.hear()
 
     def _keep_open(self) -> None:
-        device, waits = self._device, pauses()
+        device, waits, refusals = self._device, pauses(), 0
         while not self._stopping.is_set():
             frames, seconds, reason = 0, 0.0, device.why_unreachable()
             self._gives_up = time.monotonic() + device.open_seconds
@@ -125,11 +126,15 @@ class FrameReader:
                     if video and not self._has_sent and device.is_recording(video):
                         return
                     if video:
-                        opened = time.monotonic()
+                        opened, refusals = time.monotonic(), 0
                         frames, reason = self._drain(video), "the pictures stopped"
                         seconds = time.monotonic() - opened
-            except LoginError:
-                raise
+            except LoginError as error:
+                if not self._has_sent or (refusals := refusals + 1) == MOST_REFUSALS:
+                    raise
+                self._feed.lose(str(error))
+                self._stopping.wait(_REFUSED_PAUSE)
+                continue
             except MediaError as error:
                 if isinstance(error, CertificateError) and not self._has_sent:
                     raise
