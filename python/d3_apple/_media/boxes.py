@@ -1,4 +1,4 @@
-"""Walking a file's parts without reading it whole: MP4 and AVIF boxes, PNG and WebP chunks."""
+"""Walking a file's parts without reading it whole: MP4 boxes, Matroska elements, image chunks."""
 
 import io
 import struct
@@ -68,3 +68,21 @@ def chunks(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
         yield kind, file.read(min(length, _CHUNK_BYTES))
         start += 8 + length + (4 if is_png else length % 2)  # a checksum, or padding
         file.seek(start)
+
+
+def elements(file: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, Span]]:
+    """Matroska's (RFC 8794), up to the first that is damaged or does not state its length."""
+    while start < end:
+        file.seek(start)
+        kind, stated = _marked_number(file), _marked_number(file)
+        unstated = 2 ** (7 * len(stated)) - 1
+        if not kind or (length := int.from_bytes(stated) & unstated) == unstated:
+            return
+        content = start + len(kind) + len(stated)
+        yield kind, (content, start := content + length)
+
+
+def _marked_number(file: BinaryIO) -> bytes:
+    """Its leading zeros count the bytes that follow its first."""
+    first = file.read(1).strip(b"\0")
+    return first and first + file.read(8 - first[0].bit_length())

@@ -1,10 +1,12 @@
 """A video's container: that FFmpeg reads no other file, and what OpenCV does not pass on."""
 
+import io
 import re
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +14,7 @@ from .._core.errors import MediaError
 from .._core.jobs import check_wanted
 from .._core.scratch import temporary_folder
 from .._core.types import Pixels
-from .boxes import DAMAGE, Boxes, Span, chunks
+from .boxes import DAMAGE, Boxes, Span, chunks, elements
 from .sources import Source, open_source
 
 # FFmpeg picks a reader by content, and some readers open whatever files or URLs the content
@@ -40,6 +42,9 @@ _MATROSKA_HDR = re.compile(rb"\x55\xba\x81[\x10\x12]")
 _MATROSKA_ALPHA = b"\x53\xc0\x81\x01"
 # Frames start at the first cluster's mark, unless that is an index's mention of it.
 _MATROSKA_FRAMES = re.compile(rb"(?<!\x53\xab\x84)\x1f\x43\xb6\x75")
+_SEGMENT, _CLUSTER, _CLUSTER_TIME = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75", b"\xe7"
+_MOST_ELEMENTS = 100_000  # A cluster holds a second or more.
+_LATEST_START = 500  # in ticks, which are milliseconds unless the file makes them finer
 _HEAD_BYTES = 8192
 # Browsers slow down an animation's frames that are this brief.
 _TOO_BRIEF_SECONDS, _SLOWED_SECONDS = 0.01, 0.1
@@ -95,14 +100,14 @@ class Track:
     hdr: bool = False
     alpha: bool = False  # stored beside the frames, as in WebM
     cut_short: bool = False
+    fills_duration: bool = False  # so its frames last until the time that the file states
 
 
 def read_track(path: Path) -> Track:
     """Facts about the first video track. Whatever is absent or damaged keeps its default."""
     with open_source(path) as file:
         if (head := file.read(_HEAD_BYTES)).startswith(b"\x1a\x45\xdf\xa3"):
-            head = _MATROSKA_FRAMES.split(head)[0]
-            return Track(hdr=bool(_MATROSKA_HDR.search(head)), alpha=_MATROSKA_ALPHA in head)
+            return _matroska_track(file, _MATROSKA_FRAMES.split(head)[0])
         try:
             return _mp4_track(Boxes(file))
         except DAMAGE:
@@ -120,6 +125,30 @@ def frame_durations(file: BinaryIO) -> Iterator[float]:
         else:
             continue
         yield seconds if seconds > _TOO_BRIEF_SECONDS else _SLOWED_SECONDS
+
+
+def _matroska_track(file: BinaryIO, head: bytes) -> Track:
+    size = file.seek(0, io.SEEK_END)
+    segment = dict(islice(elements(file, 0, size), 2)).get(_SEGMENT, (0, 0))
+    return Track(
+        hdr=bool(_MATROSKA_HDR.search(head)),
+        alpha=_MATROSKA_ALPHA in head,
+        cut_short=segment[1] > size,
+        fills_duration=segment[1] <= size and _runs_from_zero_to_end(file, segment),
+    )
+
+
+def _runs_from_zero_to_end(file: BinaryIO, segment: Span) -> bool:
+    """A piece of a longer recording may keep its times, and then its duration is not a length."""
+    parts = list(islice(elements(file, *segment), _MOST_ELEMENTS))
+    first = next((span for kind, span in parts if kind == _CLUSTER), None)
+    if first is None or parts[-1][1][1] != segment[1]:
+        return False
+    for kind, (start, end) in islice(elements(file, *first), 2):  # A checksum may come first.
+        if kind == _CLUSTER_TIME:
+            file.seek(start)
+            return int.from_bytes(file.read(min(end - start, 8))) < _LATEST_START
+    return False
 
 
 def _mp4_track(boxes: Boxes) -> Track:

@@ -81,7 +81,8 @@ def choose_in_file(
 ) -> Choice:
     """Choose among frames at these `rising` times, given the file's count, rate and end."""
     total, real = len(times), np.asarray(times, np.float64)
-    if np.abs(real - np.arange(total) / rate).max() <= _JITTER_SECONDS:
+    is_even = np.abs(real - np.arange(total) / rate).max() <= _JITTER_SECONDS
+    if is_even and (end is None or end - total / rate <= _PADDING_SECONDS):
         near = claimed > 0 and abs(claimed - total) / rate <= _PADDING_SECONDS
         return choose_by_header(claimed if near else total, total, rate, most)
     if end is not None and end - times[-1] > 1 / SAMPLE_RATE:  # The last frame is held.

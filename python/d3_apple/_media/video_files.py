@@ -88,8 +88,10 @@ class VideoFile:
         self.pixels = area * len(self.stamps)
         # The stated length is the frames' own only if they are all there, and none was guessed.
         is_whole = len(self.stamps) == header.frames and not self.track.cut_short
-        self.end = (self.track.seconds or header.seconds) if is_whole else None
         times = rising(self.stamps, header.rate)
+        # Matroska states no count, and sound often outlasts the frames by a moment.
+        is_whole |= self.track.fills_duration and header.seconds - times[-1] > NOTABLE_SECONDS
+        self.end = (self.track.seconds or header.seconds) if is_whole else None
         shown = np.diff([*times, self.end] if self.end and self.end > times[-1] else times)
         self.holds_frames = bool(np.ptp([*shown, 1 / header.rate]) > _HELD_SECONDS)
 

@@ -197,11 +197,25 @@ def test_a_frame_held_between_two_moments_is_not_passed_over_for_a_nearer_stamp(
     assert reds(visual) == "." * 10 + "R" + "." * 21
 
 
-@pytest.mark.parametrize(("name", "before"), [("held_end.mov", 4), ("held_trimmed.mov", 2)])
+@pytest.mark.parametrize(
+    ("name", "before"), [("held_end.mov", 4), ("held_end.webm", 4), ("held_trimmed.mov", 2)]
+)
 def test_a_held_last_frame_lasts_to_the_end(name, before):
     visual = read_video(MEDIA / name)
     assert reds(visual) == "." * before + "R" * 20
     assert visual.times[-1] == pytest.approx(before / 2 + 9.25, abs=0.06)
+
+
+def test_matroska_that_is_cut_short_is_not_taken_for_a_held_frame():
+    with pytest.warns(D3Warning, match="cut short"):
+        assert read_video((MEDIA / "held_end.webm").read_bytes()[:-200]).times[-1] < 2
+
+
+def test_matroska_that_starts_late_or_ends_in_zeros_has_no_held_frame(tmp_path):
+    whole = (MEDIA / "held_end.webm").read_bytes()
+    for data in whole.replace(b"\xe7\x81\0\xa3", b"\xe7\x82\x7f\0", 1), whole[:-99] + bytes(99):
+        (tmp_path / "video").write_bytes(data)
+        assert read_track(tmp_path / "video") == Track()
 
 
 @pytest.mark.parametrize("kind", ["WEBP", "PNG"])

@@ -72,6 +72,7 @@ def test_the_last_frames_are_looked_at_too(model, tmp_path, count, times, last):
     ("video", "red_from", "red_until", "last"),
     [
         ((MEDIA / "held_end.mov").read_bytes(), 2, 12, 11.5),
+        ((MEDIA / "held_end.webm").read_bytes(), 2, 12, 11.5),
         ((MEDIA / "held_trimmed.mov").read_bytes(), 1, 12, 11),
         *(
             (animation(kind, [BLUE, RED, BLUE], [1000, 4000, 3000]), 1, 5, 7.5)
@@ -79,7 +80,7 @@ def test_the_last_frames_are_looked_at_too(model, tmp_path, count, times, last):
         ),
         (animation("GIF", [BLUE, RED], 11_000), 11, 22, 21.5),
     ],
-    ids=["mov", "trimmed", "gif", "webp", "png", "slides"],
+    ids=["mov", "webm", "trimmed", "gif", "webp", "png", "slides"],
 )
 def test_a_held_frame_lasts_as_long_as_in_a_player(
     model, tmp_path, video, red_from, red_until, last
