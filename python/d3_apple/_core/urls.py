@@ -42,8 +42,11 @@ def read_address(typed: str, fingerprint: str | None = None) -> Address:
     if parts is None or (split := _split_login(parts[2])) is None:
         raise invalid
     login, rest = split
-    rest, _, fragment = rest.partition("#")
-    url = f"{parts[1].lower()}://{rest}"
+    scheme = parts[1].lower()
+    # In RTSP any other "#" is sent, and some cameras take their password in the path.
+    mark = f"#(?={_CERTIFICATE})" if scheme.startswith("rtsp") else "#"
+    rest, fragment, *_ = *re.split(mark, rest, maxsplit=1), ""
+    url = f"{scheme}://{rest}"
     try:
         user, _, password = map(unquote_to_bytes, login.partition(":"))
         host = httpx.URL(url).host.encode("idna")

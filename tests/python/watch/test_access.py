@@ -296,6 +296,13 @@ def test_a_url_that_cannot_work_is_refused_at_once(typed):
         read_address(f"rtsp://{typed}")
 
 
+def test_an_rtsp_path_keeps_a_hash_that_names_no_certificate():
+    url, fingerprint = "rtsps://cam/user=me&password=a#b&channel=1", "0" * 64
+    assert read_address(url).url == url
+    address = read_address(f"{url}#certificate={fingerprint}")
+    assert (address.url, address.fingerprint) == (url, fingerprint)
+
+
 def test_a_password_that_could_end_in_two_places_must_be_encoded():
     with pytest.raises(MediaError, match=r"^the URL is not valid; in a password, percent-encode"):
         read_address("http://me:a#b@cam/logo@2x.png")
