@@ -1,8 +1,8 @@
 """The one HTTP client: it logs in, checks certificates, chooses a proxy and keeps secrets."""
 
 import logging
-import threading
 from contextlib import closing
+from contextvars import ContextVar
 from typing import Any
 
 import httpx
@@ -14,6 +14,10 @@ from .sloppy_http import forgive_sloppy_http
 from .urls import Address, is_local
 
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": "d3-apple"}
+
+# httpx logs each URL whole. This keeps our own requests out of that log.
+_is_sending = ContextVar("is_sending", default=False)
+logging.getLogger("httpx").addFilter(lambda _: not _is_sending.get())
 
 
 class WebClient(httpx.Client):
@@ -65,20 +69,14 @@ class WebClient(httpx.Client):
         self.close()
 
     def _send_quietly(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        """httpx logs each URL whole. This keeps our own requests out of that log."""
-        log, sender = logging.getLogger("httpx"), threading.get_ident()
-
-        def from_other_threads(_: logging.LogRecord) -> bool:
-            return threading.get_ident() != sender
-
-        log.addFilter(from_other_threads)
+        sending = _is_sending.set(True)
         try:
             if is_local(request.url.host):  # A proxy cannot reach it, and need not see its login.
                 return super().send(request, **options)
             self._outward = self._outward or self._through_proxy()
             return self._outward.send(request, **options)
         finally:
-            log.removeFilter(from_other_threads)
+            _is_sending.reset(sending)
 
     def _through_proxy(self) -> httpx.Client:
         """A client that heeds the environment's proxy, if there is one."""
