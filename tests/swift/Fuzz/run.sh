@@ -19,11 +19,12 @@ swiftc -O -wmo -g -sanitize=fuzzer,address -parse-as-library -swift-version 6 -p
     "$core"/Text/Vocabulary.swift "$core"/Text/WordSplitter.swift \
     "$root"/tests/swift/D3Tests/Support/FuzzTarget.swift "$root"/tests/swift/Fuzz/Entry.swift
 
+# Swift's runtime keeps some memory until exit, and its backtracer hangs under the sanitizer.
+export ASAN_OPTIONS=detect_leaks=0 SWIFT_BACKTRACE=enable=no
 for target; do
     mkdir -p "$target"
-    # Swift's runtime keeps some memory until exit, which would count as leaks.
-    TARGET=$target ASAN_OPTIONS=detect_leaks=0 ./fuzz "$target" -seed=1 -timeout=5 \
-        -max_total_time="$seconds" -artifact_prefix="$target-" 2>"$target.log" ||
+    TARGET=$target ./fuzz "$target" -seed=1 -timeout=5 -max_total_time="$seconds" \
+        -artifact_prefix="$target-" 2>"$target.log" ||
         { tail -n 40 "$target.log"; exit 1; }
     echo "$target: $(grep ^Done "$target.log")"
 done
