@@ -7,7 +7,7 @@ from typer import Option
 
 from .._core.errors import BackendError, D3Error
 from .._core.urls import find_key, is_url
-from .._server.settings import Settings
+from .._server.settings import Settings, is_host_name
 from .options import Json, ModelFlags, with_model_flags
 from .stopping import stopping_by
 from .streams import Remarks
@@ -77,6 +77,6 @@ def _announce(name: str, backend: str, url: str, as_json: bool) -> None:
 
 def _host_names(allowed: list[str], host: str) -> frozenset[str]:
     for name in allowed:
-        if not name or any(sign in name for sign in ":/* "):
+        if not is_host_name(name):
             raise D3Error(f"--allow-host {name}: give one name alone, such as studio.local")
     return frozenset([*allowed, host])

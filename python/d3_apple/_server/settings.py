@@ -31,3 +31,8 @@ class Settings:
     queue_bodies: int = 4  # the queue holds as many bytes as this many of the largest body
     batch: bool = True  # whether waiting text requests may share a pass
     stall_seconds: float = 30
+
+
+def is_host_name(name: object) -> bool:
+    """Whether it is one name, without a scheme, a port or a wildcard."""
+    return isinstance(name, str) and bool(name) and not any(sign in name for sign in ":/* ")

@@ -63,6 +63,10 @@ class Recorder:
             still = min(self._stills, key=lambda still: abs(still.time - time), default=None)
             return still.jpeg if still else None
 
+    def between(self, since: float, until: float) -> list[Still]:
+        with self._lock:
+            return [still for still in self._stills if since <= still.time <= until]
+
     def order(self, since: float, until: float, deliver: Callable[[Sequence[Still]], None]) -> None:
         """Have the frames between these times handed over, once the last of them has come."""
         with self._lock:

@@ -2,14 +2,13 @@
 
 import ast
 import json
-import os
-import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from d3_apple._sample import DEMO_IMAGE, DEMO_TEXT, DEMO_VIDEO, NOTICE, TEXT_QUESTIONS, scenes
+from support.browser import launched, watched
 from support.serving import PATIENCE, b64, close_to, png, serving
 
 AWKWARD = "<img src=x onerror=alert(1)> it's \"$HOME\" `id` \\n é 🙂 \x7f\nEOF\n'''"
@@ -18,13 +17,8 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("no chromium on the path; on Debian: apt-get install chromium")
-    arguments = ["--use-fake-device-for-media-stream=fps=5", "--disable-gpu"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=arguments)
+    with launched() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -43,29 +37,8 @@ def tab(browser):
 
 @pytest.fixture
 def page(tab):
-    """Fails its test on any script error, blocked load, or request that would leave the machine."""
-    errors = []
-
-    def note_request(request):
-        if not request.url.startswith(("http://127.0.0.1:", "data:")):
-            errors.append(request.url)
-
-    def note_message(message):
-        if "Content Security Policy" in message.text:
-            errors.append(message.text)
-
-    listeners = {
-        "request": note_request,
-        "console": note_message,
-        "pageerror": lambda error: errors.append(error),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield tab
-    tab.goto("about:blank")
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert not errors
+    with watched(tab):
+        yield tab
 
 
 def settle(page):

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ..._core.errors import D3Error
 from ..._core.urls import read_address
+from ..._server.settings import is_host_name
 from ..._watch.rules import suggestion
 from .. import EVENT_KINDS
 from ..table import Table
@@ -39,15 +40,28 @@ def read_outputs(file: Table) -> dict[str, OutputSettings]:
 
 @dataclass(frozen=True)
 class DashboardSettings:
+    host: str
     port: int
+    key: str | None = field(repr=False)
+    allow_hosts: frozenset[str]
 
     @classmethod
     def read(cls, table: Table) -> Self:
-        table.allow("port")
-        return cls(table.whole("port", 8090, 0, 65_535))
+        table.allow("host", "port", "key", "allow_hosts")
+        if (key := table.secret("key")) and not re.fullmatch(r"[!-~]+", key := key.strip()):
+            table.refuse("key", "this must be printable ASCII without spaces")
+        names = table.values.get("allow_hosts", [])
+        if not isinstance(names, list) or not all(map(is_host_name, names)):
+            table.refuse("allow_hosts", 'list names alone, such as ["studio.local"]')
+        host, port = table.text("host", "127.0.0.1"), table.whole("port", 8090, 0, 65_535)
+        return cls(host, port, key, frozenset(names))
 
     def build(self, service: "Service") -> Output:
-        raise NotImplementedError
+        try:
+            from ..dashboard import Dashboard
+        except ModuleNotFoundError as error:
+            raise D3Error(f"it needs {error.name}; pip install 'd3-apple[service]'") from None
+        return Dashboard(self, service)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ MIGRATIONS = [
         question TEXT NOT NULL,  -- as the rule had it then
         verdict TEXT NOT NULL,  -- 'right', 'false' or 'missed'
         seconds REAL,  -- how long a missed one lasted
+        clip_at REAL,
         clip BLOB  -- a missed one's, if the camera still held its frames
     );
     CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;

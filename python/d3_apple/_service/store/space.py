@@ -98,6 +98,7 @@ class Space:
             self._remove_media(database, id, size)
         database.execute(f"DELETE {old}", [before])
         database.execute("DELETE FROM readings WHERE at <= ?", [before])
+        database.execute("DELETE FROM marks WHERE at <= ?", [before])
         if database.total_changes == changes:
             return False
         database.executescript("PRAGMA incremental_vacuum")
