@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 from .._checkpoints.catalog import DEFAULT_MODEL, SAMPLE
 from .._core.errors import D3Error
 from .options import Json, ModelFlags
-from .terminal import console, print_json
+from .terminal import complain, console, print_json
 
 _NEXT = f"""\
   d3 models
@@ -19,9 +19,20 @@ The first question downloads {DEFAULT_MODEL}; add --model {SAMPLE} to stay offli
 
 def demo(
     backend: Annotated[str | None, Option(help="mlx or mlx-vlm. [default: mlx]")] = None,
+    cameras: Annotated[
+        bool, Option("--cameras", help="Instead, watch drawn cameras on a dashboard.")
+    ] = False,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="With --cameras. [default: any free one]")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Try the sample model on a text, an image and a clip, offline."""
+    if cameras:
+        _watch_drawn_cameras(ModelFlags(model=SAMPLE, backend=backend), port or 0, json)
+        return
+    if port is not None:
+        raise BadParameter("--port is the dashboard's; add --cameras")
     from .. import _sample as sample
     from .._tools.tables.request import Request
     from .bars import show_answers
@@ -50,6 +61,17 @@ def demo(
         count = sum(len(labels) for _, labels in cases.values())
         screen.print(f"\nAll {count} answers are right, on {model.backend}.", style="green")
         screen.print(f"\nNext, try a real model:\n{_NEXT}", soft_wrap=True)
+
+
+def _watch_drawn_cameras(flags: ModelFlags, port: int, json: bool) -> None:
+    from .._core.scratch import temporary_folder
+    from .._service.demo import CONFIG, find_drawn
+    from .site_run import run_site
+
+    with temporary_folder() as folder:
+        (path := folder / "site.toml").write_text(CONFIG.format(port=port), encoding="utf-8")
+        complain(f"edit {path} to try other settings; Ctrl-C stops, and keeps nothing")
+        run_site(flags, set(), path, json=json, find_source=find_drawn)
 
 
 def _mistakes(answers: Mapping[str, Any], labels: Mapping[str, bool | str]) -> list[str]:

@@ -1,7 +1,7 @@
 """`d3 watch --config`: running a site and printing its events, or only checking it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +12,14 @@ from typer import Exit
 from .._core.errors import D3Error
 from .._model import Model
 from .._service.checking import check
-from .._service.config import Config
+from .._service.config import CameraSettings, Config
 from .._service.edits import ConfigFile
 from .._service.service import Service, open_source
 from .._service.store.history import SiteEvent
 from .._watch.events import Event
 from .._watch.sinks import Sink
 from .._watch.sinks.fanout import FanOut
+from .._watch.sources import Source
 from .events import describe
 from .options import ModelFlags
 from .terminal import complain, print_json, printable
@@ -28,7 +29,14 @@ _TICK_SECONDS = 0.5
 
 
 def run_site(
-    flags: ModelFlags, typed: set[str], path: Path, *, json: bool, looks: bool, only_check: bool
+    flags: ModelFlags,
+    typed: set[str],
+    path: Path,
+    *,
+    json: bool,
+    looks: bool = False,
+    only_check: bool = False,
+    find_source: Callable[[CameraSettings], Source] = open_source,
 ) -> None:
     """`typed` names the flags that were given, which win over the file's keys."""
 
@@ -40,7 +48,7 @@ def run_site(
 
     silence_opencv()
     file = ConfigFile(path, flags.limits())
-    service = Service(file.read(), load, listen, complain)
+    service = Service(file.read(), load, listen, complain, find_source=find_source)
     _ask_for_access(service.config)
     if only_check:
         _print_findings(service, json)

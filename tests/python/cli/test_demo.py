@@ -1,9 +1,14 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
+from subprocess import PIPE
 
+import httpx
 import pytest
 
 from d3_apple import _sample
+from d3_apple._sample import places
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -39,3 +44,24 @@ def test_the_example_requests(d3, name, choices):
     assert finished.status == 0
     assert finished.err.count(_sample.NOTICE) == 1
     assert [answer["choice"] for answer in answers if "choice" in answer] == choices
+
+
+def test_the_drawn_cameras_raise_an_alarm_on_the_dashboard():
+    command = [sys.executable, "-m", "d3_apple", "demo", "--cameras", "--json"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as demo:
+        try:
+            url = next(line for line in demo.stderr if "dashboard is at" in line).split()[-1]
+            start = json.loads(demo.stdout.readline())
+            site = httpx.get(f"{url}/api/site", trust_env=False, timeout=60).json()
+        finally:
+            demo.terminate()
+        demo.communicate()
+    assert (demo.returncode, start["event"]) == (0, "start")
+    assert start["camera"] in [camera["name"] for camera in site["cameras"]]
+    assert site["alarms_in_a_day"] >= 1
+
+
+@pytest.mark.parametrize("view", [places.porch, places.driveway, places.garden, places.shed])
+def test_the_sample_model_sees_no_ball_in_a_drawn_view(sample_model, view):
+    answers = sample_model.system_one(None, _sample.MEDIA_QUESTIONS, images=[view()])["answers"]
+    assert answers["present"]["noul"] < 0.2
