@@ -1,14 +1,19 @@
 """Each program in examples/ has a test of its name, here or beside the server that it needs."""
 
 import ast
+import json
+import re
 import runpy
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from d3_apple import _sample
+from d3_apple._service.config import read_config
+from d3_apple._service.outputs.topics import Topics, discovery
 from support.watching import changes
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -66,3 +71,18 @@ def test_watch_camera(run):
 
 def test_watch_frames(run):
     assert changes([ast.literal_eval(line) for line in run()]) == ["start", "end"]
+
+
+def test_the_site_loads_with_its_recipes_variables_and_has_the_automations_entity(monkeypatch):
+    recipe = (EXAMPLES.parent / "docs/recipes/notify-a-phone.md").read_text()
+    for name in re.findall(r" ([A-Z_]+)=", recipe):
+        monkeypatch.setenv(name, "secret")
+    config = read_config(EXAMPLES / "site.toml")
+    assert config.outputs.keys() == {"dashboard", "mqtt", "ntfy"}
+    (camera,) = config.cameras.values()
+    entities = set()
+    for topic, text in discovery("ha", Topics("site"), camera.name, tuple(camera.rules)).items():
+        entity = json.loads(text)  # Home Assistant joins the device's name and the entity's.
+        entities.add(f"{topic.split('/')[1]}.{entity['device']['name']}_{entity['name']}")
+    automation = yaml.safe_load(re.search(r"```yaml\n(.*?)```", recipe, re.DOTALL)[1])
+    assert automation["triggers"][0]["entity_id"] in entities
