@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import ViewportSize, sync_playwright
 
 TARGET = Path(__file__).parents[1] / "docs" / "images" / "dashboard.png"
-DESKTOP, PHONE = ViewportSize(width=1280, height=1004), ViewportSize(width=390, height=1004)
+DESKTOP, PHONE = ViewportSize(width=1280, height=996), ViewportSize(width=390, height=996)
 SECONDS = 103  # A ball is then about to come to the porch for the third time.
 BRIEF_SECONDS = 7  # of an alarm for a ball that only flew past
 

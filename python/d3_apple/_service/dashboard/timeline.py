@@ -18,14 +18,13 @@ _END = """CASE WHEN kind = 'start' AND NOT is_open THEN (
     AND later.kind = 'end' AND later.camera = events.camera AND later.rule = events.rule
     ORDER BY later.number LIMIT 1
 ) END"""
-_ENTRIES = f"""
-    SELECT * FROM (
-        SELECT id, events.at, {_END}, events.camera, events.rule, kind, verdict, json
-        FROM events LEFT JOIN marks USING (id) WHERE kind != 'end'
-        UNION ALL
-        SELECT id, at, at + seconds, camera, rule, verdict, verdict, '{{}}'
-        FROM marks WHERE verdict = 'missed'
-    )"""
+# Asked apart, since SQLite would read the whole of their union to sort it.
+_SOURCES = (
+    f"""SELECT id, events.at, {_END}, events.camera, events.rule, kind, verdict, json
+    FROM events LEFT JOIN marks USING (id) WHERE kind != 'end'""",
+    """SELECT id, at, at + seconds, camera, rule, verdict AS kind, verdict, '{}'
+    FROM marks WHERE verdict = 'missed'""",
+)
 _SHOWN: dict[Show, str] = {
     "alarms": "rule IS NOT NULL",
     "unmarked": "kind = 'start' AND verdict IS NULL",
@@ -72,12 +71,16 @@ def page(
 
 
 def entries(history: History, tests: str, values: list[Any], most: int) -> list[Entry]:
-    query, found = f"{_ENTRIES} WHERE {tests} ORDER BY at DESC, id DESC LIMIT {most}", []
-    for id, at, until, camera, rule, kind, verdict, text in history.database.execute(query, values):
-        event = json.loads(text)
-        details = event.get("probability"), event.get("reason")
-        found.append(Entry(id, at, until, camera, rule, kind, verdict, *details))
-    return found
+    """The newest that pass a test in SQL."""
+    found = []
+    for source in _SOURCES:
+        query = f"SELECT * FROM ({source}) WHERE {tests} ORDER BY at DESC, id DESC LIMIT {most}"
+        rows = history.database.execute(query, values)
+        for id, at, until, camera, rule, kind, verdict, text in rows:
+            event = json.loads(text)
+            details = event.get("probability"), event.get("reason")
+            found.append(Entry(id, at, until, camera, rule, kind, verdict, *details))
+    return sorted(found, key=lambda one: (one.at, one.id), reverse=True)[:most]
 
 
 def activity(history: History, now: float) -> dict[str, Any]:
