@@ -17,7 +17,6 @@ import os
 import random
 import signal
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -110,9 +109,9 @@ class Command:
         """The last third of its longest life, against the middle third."""
         life = max(self.lives, key=len)
         third = len(life) // 3
+        # The least of each, since a request in progress adds to both and a leak never leaves.
         (megabytes, files), (later_megabytes, later_files) = (
-            map(statistics.median, zip(*part, strict=True))
-            for part in (life[-2 * third : -third], life[-third:])
+            map(min, zip(*part, strict=True)) for part in (life[-2 * third : -third], life[-third:])
         )
         growth, new_files = later_megabytes - megabytes, later_files - files
         return (
@@ -154,7 +153,7 @@ class Storm:
         cleanup.callback(self.is_over.set)
 
     def run(self, repeats: int) -> None:
-        """Each act has every outage so many times, and a full disk in half of those rounds."""
+        """Each act has every outage so many times, some on a full disk, beside its own faults."""
         outages: list[Fault] = [
             partial(self.camera_away, "close"),
             partial(self.camera_away, "stall"),
@@ -166,10 +165,11 @@ class Storm:
         first: list[Fault] = [partial(self.watch_stopped, number) for number in SIGNALS]
         last: list[Fault] = [partial(self.server_stopped, n) for n in (*SIGNALS, signal.SIGKILL)]
         self.round(ExitStack, None)  # a calm one
-        for signals in first, outages * repeats, last:
+        for own in first, outages * repeats, last:
             rooms = cycle([*disks, None, None])
-            rounds: list[tuple[Fault, Fault | None]] = [(fault, None) for fault in signals]
-            rounds += zip(self.random.sample(outages * repeats, 5 * repeats), rooms, strict=False)
+            rounds: list[tuple[Fault, Fault | None]] = [(fault, None) for fault in own]
+            drawn = self.random.sample(outages * repeats, len(outages) * repeats)
+            rounds += zip(drawn, rooms, strict=False)
             self.random.shuffle(rounds)
             for outage, disk in rounds:
                 self.round(outage, disk)
@@ -256,7 +256,9 @@ class Storm:
             time.sleep(1)
         self.watch.await_exit()
         self.await_alarms()
-        self.watch.start()
+        calls = len(self.camera.requests)
+        self.watch.start()  # It needs its server to begin with, so the next fault waits.
+        wait_for(lambda: len(self.camera.requests) > calls, "hang: the watch had not started")
         if self.has_ball:  # which is news to this one
             self.owe()
 
