@@ -27,8 +27,8 @@ test-like-a-mac: $(VENV)/.dev
 test-swift: $(VENV)/.dev
 	PYTHONPATH=tests/python $(BIN)/python -P -m swift.run
 
-# It needs the git history, and reuses the build of test-swift.
-test-swift-api: $(VENV)/.dev
+# It needs the git history and no Python package, and shares its build with test-swift.
+test-swift-api: | $(BIN)/python
 	PYTHONPATH=tests/python $(BIN)/python -P -m swift.api $(RELEASE)
 
 lint: $(VENV)/.dev

@@ -75,7 +75,8 @@ def test_damaged_videos_print_nothing(capfd, data, like_upstream):
 
 
 def test_nothing_is_printed_even_after_the_caller_used_opencv(monkeypatch):
-    monkeypatch.delenv("OPENCV_FFMPEG_LOGLEVEL", raising=False)
+    for name in "OPENCV_FFMPEG_LOGLEVEL", "OPENCV_FFMPEG_IS_THREAD_SAFE":  # from earlier tests
+        monkeypatch.delenv(name, raising=False)
     script = f"""
 import cv2
 from d3_apple._core.errors import MediaError

@@ -85,13 +85,13 @@ def test_a_camera_about_to_change_goes_first(tmp_path):
         model.let.release(2)
         site.show("urgent", BLUE, RED)
         for waiting, name in enumerate(["a", "b", "urgent"]):
-            site.source(name).news.put(solid(RED))
+            site.source(name).news.put(solid((220, 20, waiting)))
             wait_for(
                 lambda n=waiting: (len(model.asked), site.service.turns.load().waiting) == (3, n)
             )
         model.let.release(3)
         wait_for(lambda: len(site.events) == 3)
-    assert [look["camera"] for look in site.looks[1:]] == ["a", "urgent", "b"]
+    assert [blue for _, _, blue in model.asked[2:]] == [0, 2, 1]  # a, urgent, b
 
 
 def test_a_camera_that_waited_asks_about_fresh_frames(tmp_path):

@@ -9,7 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from swift.run import PACKAGE, ROOT, SCRATCH, skip_status, use_stand_ins, why_swift_is_unusable
+from swift.run import (
+    BUILD,
+    PACKAGE,
+    ROOT,
+    SCRATCH,
+    skip_status,
+    use_stand_ins,
+    why_swift_is_unusable,
+)
 
 _LIBRARIES = ["D3Core", "D3CoreML", "D3Camera"]
 _BASELINES = SCRATCH / "api"
@@ -67,6 +75,8 @@ def main(release):
         commit = _output("git", "rev-parse", "--verify", "--quiet", f"{release}^{{commit}}")
     except subprocess.CalledProcessError:
         sys.exit(f"this clone lacks the release {release}; run `git fetch --unshallow`")
+    if status := subprocess.call(BUILD):  # with the tests, so that either target serves the other
+        return status
     diagnose = ["swift", "package", *PACKAGE, "diagnose-api-breaking-changes", commit]
     diagnose += ["--baseline-dir", _BASELINES]
     files = [_BASELINES / commit / f"{name}.json" for name in _LIBRARIES]

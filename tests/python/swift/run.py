@@ -12,6 +12,7 @@ SCRATCH = ROOT / ".build-standins"
 FIXTURES = SCRATCH / "fixtures"
 REPORT = SCRATCH / "report.xml"
 PACKAGE = ["--package-path", ROOT, "--scratch-path", SCRATCH]
+BUILD = ["swift", "build", "--build-tests", "--quiet", *PACKAGE]
 
 # A suite that is compiled out or skipped fails nothing by itself, so these are looked for by name.
 _REQUIRED = {
@@ -86,7 +87,7 @@ def main(arguments):
         return skip_status(reason)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     use_stand_ins()
-    with subprocess.Popen(["swift", "build", "--build-tests", "--quiet", *PACKAGE]) as build:
+    with subprocess.Popen(BUILD) as build:
         write_fixtures()
     if build.returncode:
         return build.returncode

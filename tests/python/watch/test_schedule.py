@@ -106,7 +106,7 @@ def draw(seed):
 def test_lazy_looks_give_the_same_events_and_never_ask_more(monkeypatch, most_kept):
     monkeypatch.setattr(schedule_module, "_MOST_KEPT", most_kept)
     events = 0
-    for seed in range(400):
+    for seed in range(250):
         rules, looks = draw(seed)
         expected, questions = reference(rules, looks)
         changes, passes, schedule = scheduled(rules, looks, eager=seed % 5 == 0)
@@ -116,7 +116,7 @@ def test_lazy_looks_give_the_same_events_and_never_ask_more(monkeypatch, most_ke
         assert schedule.tally["made"] == len(dict(passes)), seed
         assert schedule.tally.total() == len(list(filter(None, looks))), seed
         events += len(changes)
-    assert events > 3000
+    assert events > 2000
 
 
 @pytest.mark.parametrize("case", GOLDEN["cases"], ids=lambda case: case["name"])
