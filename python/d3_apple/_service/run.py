@@ -26,6 +26,7 @@ class Run(RuleEvaluator):
         super().__init__(model, camera.settings.rules, camera.settings.look)
         self.source, self._camera, self._turns = source, camera, turns
         self._is_stopped = False
+        self._was_still = False  # at some window since its last turn
         self.position = 0.0  # the time of the last window
         self.epoch = 0.0  # what the last window's events had added to their times
         self.readings: list[tuple[float, str, float]] = []  # its answers, by time and rule
@@ -40,6 +41,7 @@ class Run(RuleEvaluator):
         self.position, self.epoch, self.readings = window.time, epoch, []
         self._camera.before_look(self)
         changed = self.sampler.changed(window)
+        self._was_still |= not changed
         if not self.schedule.would_ask(window.time, window, changed):
             return self._judge(window, changed)
         came, is_urgent = time.monotonic(), self.source.is_live and self.schedule.is_changing()
@@ -48,7 +50,9 @@ class Run(RuleEvaluator):
                 self.schedule.tally["lost"] += 1 + window.skipped
                 return []
             self._camera.waits.append(time.monotonic() - came)
-            if newer := self.source.newer():
+            # What woke the gate, or is about to change a rule, may be gone from newer frames.
+            is_telling, self._was_still = self._was_still or is_urgent, False
+            if not is_telling and (newer := self.source.newer()):
                 window = replace(newer, skipped=window.skipped + 1 + newer.skipped)
                 changed = {*changed, *self.sampler.changed(window)}
             return self._judge(window, changed)

@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 from contextlib import ExitStack
 from datetime import datetime
 
@@ -11,8 +12,10 @@ from d3_apple import MediaError
 from d3_apple._service import camera as camera_module
 from d3_apple._service.service import open_source
 from d3_apple._service.store.history import CLIP, SNAPSHOT, History
+from d3_apple._watch.sampler import Frame
 from d3_apple._watch.settings import WHOLE
 from d3_apple._watch.sources import Status
+from d3_apple._watch.window import FrameWindow
 from support.site import Site, cameras, running, wait_for
 from support.watching import BLUE, PATIENCE, RED, RedModel, mjpeg_camera, solid
 
@@ -122,6 +125,19 @@ def test_a_camera_that_waited_asks_about_fresh_frames(tmp_path):
                 wait_for(lambda: site.looks)
     assert model.asked[0] == pytest.approx(BLUE, abs=8)
     assert site.looks[0]["skipped"] >= 1
+
+
+def test_a_visit_that_opened_the_gate_is_asked_about_though_it_left_during_the_wait(tmp_path):
+    with running(tmp_path, cameras("porch").replace("skip_still = false", "")) as site:
+        site.show("porch", *[BLUE] * 20)
+        sampler = site.service.cameras["porch"]._run.sampler
+        later = time.monotonic() + 1000
+        empty = FrameWindow(
+            later, (Frame(solid(BLUE), False, {WHOLE: (64, 96)}),) * sampler.window.length
+        )
+        site.source("porch").newer = lambda: empty
+        site.show("porch", RED)
+        assert site.kinds() == ["start"]
 
 
 def test_a_still_camera_does_not_queue_for_the_model(tmp_path):

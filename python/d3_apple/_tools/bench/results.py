@@ -26,6 +26,11 @@ class Run:
     stages: dict[str, float] = field(default_factory=dict)
     flops: int | None = None
     refusal: str | None = None
+    units: int = 1  # the figures are for each of so many, such as the seconds of a watch
+
+    @property
+    def elapsed(self) -> float:
+        return self.seconds * self.units
 
 
 def summarise(runs: Sequence[Run], peak_bytes: int, matmul_rate: float) -> dict[str, Any]:

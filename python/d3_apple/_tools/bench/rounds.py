@@ -47,11 +47,11 @@ def measure(
         started = {c.label: stack.enter_context(_process(c, workload, folder)) for c in variants}
         first = {label: _run(ask) for label, (ask, _) in started.items()}
         asks = {label: ask for label, (ask, _) in started.items() if not first[label].refusal}
-        slow = all(first[label].seconds > _NEEDS_NO_WARM_UP for label in asks)
+        slow = all(first[label].elapsed > _NEEDS_NO_WARM_UP for label in asks)
         counts = slow and not WORKLOADS[workload].warm
         runs = {label: [first[label]] if counts else [] for label in asks}
         for turn in range(counts, schedule.runs):
-            spent = sum(run.seconds for done in runs.values() for run in done)
+            spent = sum(run.elapsed for done in runs.values() for run in done)
             if turn and spent >= schedule.seconds * len(asks):
                 break
             report(f"{workload}: run {turn + 1}")

@@ -65,7 +65,8 @@ def watch_clip(info: ModelInfo, measure: Callable[[Request], Run], hold: int, *,
         raise BackendError("lazy looks changed the events; please report this")
     stages = {stage: sum(run.stages[stage] for run in passes) / looks for stage in STAGES}
     stages["decode"] += (seconds - sum(run.seconds for run in passes)) / looks
-    return Run(seconds / looks, stages, sum(run.flops or 0 for run in passes) // looks or None)
+    flops = sum(run.flops or 0 for run in passes) // looks
+    return Run(seconds / looks, stages, flops or None, units=looks)
 
 
 def _watch(model: Model, hold: int, looks: int, *, lazy: bool) -> tuple[list[Event], float]:
