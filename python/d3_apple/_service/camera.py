@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from .._core.errors import MediaError
 from .._watch.events import Event
 from .._watch.following import follow
 from .._watch.rules import lineage
@@ -54,6 +55,7 @@ class Camera:
         self._stopping = threading.Event()
         self._stopping.set()
         self._blindness: str | None = None  # which outlasts an outage of the source
+        self._awaits_answer = False  # It failed with its source working, so frames prove nothing.
         self._earlier = Counter[Fate]()  # the tallies of runs that are over
         self._to_reset: set[str] = set()  # rules that were ended behind the schedule's back
         self._origin = 0.0  # the Unix time of a recording's beginning
@@ -105,10 +107,10 @@ class Camera:
         with self._service.lock:
             if run is not self._run:
                 return
-            if self.health == "offline":
-                self._tell({"event": "online", "time": self._now(), "source": run.source.name})
-            elif self.health == "connecting":
+            if self.health == "connecting":
                 self._set_health("online")
+            elif not self._awaits_answer:
+                self._recover(run)
             run.schedule.reset(self._to_reset)
             run.schedule.resting = {n for n, state in self.rules.items() if not state.is_in_hours}
             self._to_reset = set()
@@ -127,6 +129,7 @@ class Camera:
                     is_recording = (
                         not self._run.source.is_live if self._run else self.settings.is_file
                     )
+                    self._awaits_answer = not isinstance(error, MediaError)
                     self._fail(reason_of(error))
                     if is_recording:  # Reading it again would repeat its alarms.
                         self._set_health("finished", self.reason)
@@ -154,6 +157,8 @@ class Camera:
                 self._set_health("finished")
 
     def _take(self, run: Run, event: Event) -> None:
+        if event["event"] in ("look", "blind"):
+            self._recover(run)
         if event["event"] == "look":
             for time, rule, probability in sorted(run.readings):
                 self.rules[rule].recent.append((self._dated(time), probability))
@@ -190,6 +195,10 @@ class Camera:
             self._set_health("blind" if self._blindness else "online", self._blindness)
         self._service.announce(event)
         return event
+
+    def _recover(self, run: Run) -> None:
+        if self.health == "offline":
+            self._tell({"event": "online", "time": self._now(), "source": run.source.name})
 
     def _fail(self, reason: str) -> None:
         source = self._run.source.name if self._run else self.name

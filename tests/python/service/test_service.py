@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from PIL.ImageSequence import Iterator
 
-from d3_apple import MediaError
+from d3_apple import MediaError, RequestError
 from d3_apple._service import camera as camera_module
 from d3_apple._service.service import open_source
 from d3_apple._service.store.history import CLIP, SNAPSHOT, History
@@ -161,6 +161,23 @@ def test_a_source_that_fails_costs_only_itself_and_is_tried_again(tmp_path, monk
     assert site.kinds("bad") == ["start", "end", "offline", "online"]
     assert site.kinds("good") == ["start", "end"]
     assert site.events[2]["reason"] in ("the login was refused", "KeyError")
+
+
+@pytest.mark.parametrize("error", [RequestError("the question is too long"), KeyError()])
+def test_a_look_that_always_fails_is_told_once_and_not_at_each_try(tmp_path, monkeypatch, error):
+    def fail(*request, **keywords):
+        raise error
+
+    monkeypatch.setattr(camera_module, "_FIRST_PAUSE", 0.001)
+    (model := RedModel()).system_one = fail
+    with running(tmp_path, cameras("porch"), model) as site:
+        for _ in range(3):
+            source = site.source("porch")
+            source.news.put(solid(RED))
+            wait_for(lambda source=source: source.is_stopped)
+        del model.system_one
+        site.visit("porch")
+    assert site.kinds() == ["offline", "online", "start", "end"]
 
 
 def test_a_rule_stays_active_through_an_outage(tmp_path):
