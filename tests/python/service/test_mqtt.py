@@ -10,6 +10,7 @@ import pytest
 from d3_apple import D3Error, RequestError
 from d3_apple._core import urls
 from d3_apple._service.config import read_config
+from d3_apple._service.dashboard.status import troubles
 from d3_apple._service.outputs import mqtt
 from d3_apple._service.outputs.topics import slug
 from d3_apple._watch.sinks.mqtt import Client
@@ -133,6 +134,13 @@ def test_events_wait_in_order_through_a_restart_and_the_sensor_does_not_replay(t
         hub.wait_for(STATUS, b"online")
         assert (hub.events(), hub.payloads(STATE)) == (first.events, [b"OFF"])
         assert hub.latest[SNAPSHOT] == site.service.store.snapshot(first.events[2]["id"])
+
+
+def test_a_broker_that_is_away_shows_before_any_alarm_needs_it(tmp_path):
+    with running(tmp_path, config(broker := Broker(tmp_path))) as site:
+        wait_for(lambda: troubles(site.service) == ["mqtt: cannot connect (Connection refused)"])
+        with broker:
+            wait_for(lambda: not troubles(site.service))
 
 
 def test_a_service_that_vanishes_leaves_its_will(tmp_path, broker, hub):

@@ -77,6 +77,15 @@ def test_two_services_cannot_share_a_store(tmp_path):
         pass
 
 
+def test_a_delivery_that_ends_late_does_not_bring_later_events_back(tmp_path):
+    with opened(tmp_path) as store:
+        store.follow("phone")
+        visit(store, "one", 1)
+        for number in 2, 1:
+            store.advance("phone", number)
+        assert store.next_for("phone") is None
+
+
 def test_what_is_too_old_goes_but_for_a_start_that_is_still_active(tmp_path):
     with opened(tmp_path, days=2) as store:
         visit(store, "active", 0, b"jpeg", ends=False)

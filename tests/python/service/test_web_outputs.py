@@ -105,6 +105,13 @@ def test_an_event_that_is_itself_refused_makes_way_for_the_next(tmp_path, peer):
     assert [json.loads(one.body) for one in peer.taken] == site.events[3:]
 
 
+def test_an_event_that_is_not_sent_is_no_sign_that_the_receiver_works(tmp_path, peer):
+    peer.status = 400
+    with running(tmp_path, config("ntfy", peer)) as site:
+        site.visit("porch")
+    assert site.messages == ["ntfy: answered 400; the event was dropped"]
+
+
 @pytest.mark.parametrize("section", ["ntfy", "webhooks.hub"])
 def test_a_check_sends_one_that_says_so(tmp_path, peer, section):
     settings = outputs(tmp_path, config(section, peer))[section]

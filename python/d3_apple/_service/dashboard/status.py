@@ -35,7 +35,7 @@ def site_status(service: "Service") -> dict[str, Any]:
 def troubles(service: "Service") -> list[str]:
     """What is wrong besides the cameras."""
     found = {"history": service.store.trouble, "the last edit was refused": service.refused_edit}
-    found |= {courier.key: courier.trouble for courier in service.couriers}
+    found |= {one.key: one.output.trouble or one.trouble for one in service.couriers}
     return [service.hide(f"{what}: {why}") for what, why in found.items() if why]
 
 

@@ -1,8 +1,10 @@
 """Where a site's events go, and what shows its state."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Protocol
 
 from ..._core.errors import D3Error
+from .. import EVENT_KINDS
 from ..store.history import SiteEvent
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ class Output:
 
     takes_events = True  # whether it has an outbox, from which `deliver` is called
     keeps_running = False  # whether the service stays up for it once every recording has ended
+    kinds: Collection[str] = EVENT_KINDS  # of the events that `deliver` gets
+    trouble: str | None = None  # why its receiver is out of reach, if it knows between deliveries
 
     def check(self) -> None:
         """For `--check`, without `open`: try the receiver, and raise if that fails."""

@@ -88,6 +88,8 @@ class Courier:
 
     def _deliver(self, event: SiteEvent) -> bool:
         """Whether the event is done with."""
+        if event["event"] not in self.output.kinds:
+            return True
         try:
             self.output.deliver(event)
         except Undeliverable as error:

@@ -47,7 +47,7 @@ class MQTT(Output):
         self._address = read_address(settings.url)
         self._birth = settings.discovery and f"{settings.discovery}/status"
         self._connection: Connection | None = None
-        self._trouble: str | None = "not connected yet"
+        self.trouble = "not connected yet"
         self._wake, self._tried, self._closing = (threading.Event() for _ in range(3))
         self._heard: deque[tuple[str, bytes]] = deque(maxlen=_MOST_CHANGES)
         self._changes: deque[SiteEvent] = deque(maxlen=_MOST_CHANGES)
@@ -240,7 +240,7 @@ class MQTT(Output):
         return (message.start and self._service.store.snapshot(message.start)) or b""
 
     def _note(self, trouble: str | None) -> None:
-        if trouble != self._trouble and not self._closing.is_set():
+        if trouble != self.trouble and not self._closing.is_set():
             news = trouble or f"connected; the topics are under d3/{self._topics.site}"
             self._service.report(f"mqtt: {news}")
-        self._trouble = trouble
+        self.trouble = trouble

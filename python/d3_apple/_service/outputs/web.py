@@ -15,7 +15,7 @@ _NEVER_TAKEN = (400, 413, 415, 422)
 
 class WebOutput(Output):
     def __init__(self, sink: HTTPSink, kinds: Collection[str]) -> None:
-        self._sink, self._kinds = sink, kinds
+        self._sink, self.kinds = sink, kinds
 
     def check(self) -> None:
         with self._sink as sink:
@@ -25,8 +25,6 @@ class WebOutput(Output):
         self._sink.__enter__()
 
     def deliver(self, event: SiteEvent) -> None:
-        if event["event"] not in self._kinds:
-            return
         try:
             self._sink.try_once(cast(Event, event))
         except Failure as failure:

@@ -131,7 +131,8 @@ class Store:
 
     def advance(self, output: str, number: int) -> None:
         with self._lock:
-            if output in (cursors := self.recall("cursors", {})):
+            # An output that an edit replaced while it was stuck may finish behind its successor.
+            if (cursors := self.recall("cursors", {})).get(output, number) < number:
                 self.remember("cursors", cursors | {output: number})
 
     def waiting_for(self, output: str) -> int:
