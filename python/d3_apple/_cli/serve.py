@@ -50,7 +50,8 @@ def serve(
     key, source = find_key(flags.api_key), hub.resolve(flags.model, flags.revision)
     settings = Settings(
         api_key=key,
-        allowed_hosts=_host_names(allow_host or [], host),
+        host=host,
+        allowed_hosts=_host_names(allow_host or []),
         aliases=frozenset([str(source)] if isinstance(source, hub.HubModel) else []),
         queue_requests=queue,
         batch=batch,
@@ -75,8 +76,8 @@ def _announce(name: str, backend: str, url: str, as_json: bool) -> None:
         complain(f"standard output: {error.strerror}. {line}")
 
 
-def _host_names(allowed: list[str], host: str) -> frozenset[str]:
+def _host_names(allowed: list[str]) -> frozenset[str]:
     for name in allowed:
         if not is_host_name(name):
             raise D3Error(f"--allow-host {name}: give one name alone, such as studio.local")
-    return frozenset([*allowed, host])
+    return frozenset(allowed)

@@ -31,6 +31,7 @@ class Guard:
     ) -> None:
         self._app, self._count, self._wording = app, count, settings.wording
         self._hosts = {host.lower().rstrip(".") for host in settings.allowed_hosts}
+        self._own_names = {"localhost", settings.host.lower().rstrip("."), *self._hosts}
         self._key = _digest(settings.api_key) if settings.api_key else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -82,7 +83,7 @@ class Guard:
         try:
             ipaddress.ip_address(name)
         except ValueError:
-            return name == "localhost" or name in self._hosts
+            return name in self._own_names
         return True
 
     def _is_same_site(self, origin: str, host: str) -> bool:

@@ -24,6 +24,7 @@ FLAGS = Wording(
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     api_key: str | None = field(default=None, repr=False)
+    host: str = "localhost"  # as it listens. Pages on its other ports are not its own.
     allowed_hosts: frozenset[str] = frozenset()  # besides localhost and bare addresses
     wording: Wording = FLAGS
     aliases: frozenset[str] = frozenset()  # further names for the model

@@ -198,9 +198,9 @@ def test_other_sites_are_refused(tmp_path):
         refused = site.client.get("/api/site", headers={"host": "other.example"})
         assert (refused.status_code, "allow_hosts" in refused.json()["error"]) == (403, True)
         assert site.client.get("/api/site", headers={"host": "studio.local"}).status_code == 200
-        foreign = {"origin": "http://other.example"}
-        pause = site.client.post("/api/pause?camera=porch&paused=1", headers=foreign)
-        assert (pause.status_code, site.service.is_paused("porch")) == (403, False)
+        for origin in "http://other.example", "http://127.0.0.1:3000":
+            pause = site.client.post("/api/pause?camera=porch&paused=1", headers={"origin": origin})
+            assert (pause.status_code, site.service.is_paused("porch")) == (403, False)
 
 
 def test_a_key_guards_all_but_the_page_and_health(tmp_path):

@@ -39,8 +39,8 @@ class Dashboard(Output):
         self._listen().close()
 
     def open(self) -> None:
-        names = frozenset([*self._settings.allow_hosts, self._settings.host])
-        guarding = Settings(api_key=self._settings.key, allowed_hosts=names, wording=_KEYS)
+        key, host, names = self._settings.key, self._settings.host, self._settings.allow_hosts
+        guarding = Settings(api_key=key, host=host, allowed_hosts=names, wording=_KEYS)
         self._server = _SleepingServer(make_app(self._service, guarding))
         self._listener = self._listen()
         self.url = url_of(self._listener)
