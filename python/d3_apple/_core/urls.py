@@ -114,12 +114,16 @@ def is_local(host: str) -> bool:
         return "." not in host or host.lower().endswith((".localhost", *_LAN_DOMAINS))
 
 
+def is_loopback(host: str) -> bool:
+    """As far as its name tells."""
+    return bool(re.fullmatch(r"127\.[0-9.]+|::1|(.*\.)?localhost", host.lower()))
+
+
 def connection_hint(url: str) -> str:
     """The end of a message about a failed connection, if the URL suggests a cause."""
     host = re.sub(r":[0-9]+$", "", site_of(url).partition("://")[2]).strip("[]").lower()
     if host == "...":
         return f"; {_ENCODE}"
-    is_loopback = re.fullmatch(r"127\.[0-9.]+|::1|(.*\.)?localhost", host)
-    if sys.platform != "darwin" or is_loopback or not is_local(host):
+    if sys.platform != "darwin" or is_loopback(host) or not is_local(host):
         return ""
     return "; if it is on, allow this app in System Settings > Privacy & Security > Local Network"

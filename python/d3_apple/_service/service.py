@@ -64,6 +64,8 @@ class Service:
         with ExitStack() as cleanup:
             self.store = Store(self.config.store, self.config.history, self.report)
             cleanup.callback(lambda: self.store.close())
+            for output in self.config.outputs.values():
+                output.build(self)  # A package that is missing shows before the long wait.
             self.model = self._load(self.config.model)
             cleanup.callback(lambda: self.model.close())
             self.clips = ClipMaker(self.report)

@@ -83,6 +83,12 @@ def test_a_mistake_takes_one_line_before_the_model_loads(d3, loaded, config, mor
     assert message in done.err and done.err.count("\n") == 1 and "hunter2" not in done.err
 
 
+def test_a_missing_package_is_named_before_the_model_loads(d3, loaded, config, monkeypatch):
+    monkeypatch.setitem(sys.modules, "paho", None)
+    done = d3("watch", *config('mqtt.url = "mqtt://127.0.0.1:9"' + cameras("a")))
+    assert (done.status, loaded) == (1, []) and "d3-apple[service]" in done.err
+
+
 def test_check_tries_each_camera_and_shows_no_secret(d3, loaded, config, monkeypatch):
     monkeypatch.setenv("WORD", "p@ss/word")
     with mjpeg_camera(guard=Guard("Basic", password="p@ss/word")) as camera:

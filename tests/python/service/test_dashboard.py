@@ -218,7 +218,7 @@ def test_a_key_guards_all_but_the_page_and_health(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ('host = "0.0.0.0"', "dashboard: host 0.0.0.0 lets other machines in; add key = "),
+        ('host = "0.0.0.0"', "dashboard.host: this lets other machines in; add key = "),
         ('key = "two words"', "dashboard.key: this must be printable ASCII"),
         ('allow_hosts = ["http://studio.local"]', "dashboard.allow_hosts: list names alone"),
     ],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from ..._core.errors import D3Error
-from ..._core.urls import read_address
+from ..._core.urls import is_loopback, read_address
 from ..._server.settings import is_host_name
 from ..._watch.rules import suggestion
 from .. import EVENT_KINDS
@@ -54,13 +54,16 @@ class DashboardSettings:
         if not isinstance(names, list) or not all(map(is_host_name, names)):
             table.refuse("allow_hosts", 'list names alone, such as ["studio.local"]')
         host, port = table.text("host", "127.0.0.1"), table.whole("port", 8090, 0, 65_535)
+        if not key and not is_loopback(host):
+            table.refuse("host", 'this lets other machines in; add key = "${DASHBOARD_KEY}"')
         return cls(host, port, key, frozenset(names))
 
     def build(self, service: "Service") -> Output:
         try:
             from ..dashboard import Dashboard
         except ModuleNotFoundError as error:
-            raise D3Error(f"it needs {error.name}; pip install 'd3-apple[service]'") from None
+            advice = "pip install 'd3-apple[service]'"
+            raise D3Error(f"the dashboard needs {error.name}; {advice}") from None
         return Dashboard(self, service)
 
 
