@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from .._core.errors import D3Error
 from .._core.files import writable_folder
 from .._core.jobs import Worker
+from .._core.scratch import unowned
 from .._model import Model
 from .._watch.sampler import Sampler
 from .._watch.settings import Settings
@@ -16,6 +18,7 @@ from .._watch.sources import Status
 from .config import CameraSettings
 from .outputs import OutputSettings
 from .outputs.couriers import reason_of
+from .outputs.settings import DashboardSettings
 from .service import Service
 from .store.history import History
 
@@ -77,5 +80,15 @@ def _try_camera(service: Service, camera: CameraSettings) -> str:
 
 
 def _try_output(service: Service, settings: OutputSettings) -> str:
+    if isinstance(settings, DashboardSettings) and _is_in_use(service.config.store):
+        return "not tried, since the service is running and has its port"
     settings.build(service).check()
     return ""
+
+
+def _is_in_use(store: Path) -> bool:
+    try:
+        with unowned(store.resolve()):
+            return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError)

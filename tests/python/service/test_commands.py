@@ -12,6 +12,7 @@ import pytest
 from d3_apple._cli.options import ModelFlags
 from d3_apple._service.store.history import History
 from support.access import Guard
+from support.dashboard import with_dashboard
 from support.media import write_clip
 from support.site import cameras, running
 from support.watching import BLUE, RED, RedModel, mjpeg_camera, solid
@@ -104,6 +105,15 @@ def test_check_tries_each_camera_and_shows_no_secret(d3, loaded, config, monkeyp
     assert [subject for subject in findings if not findings[subject]["ok"]] == ["camera wrong"]
     assert findings["camera right"]["detail"] == f"http://{camera.host}: 96 x 64"
     assert "p@ss" not in done.out + done.err and "hunter2" not in done.out + done.err
+
+
+def test_check_blames_a_taken_port_unless_the_running_service_has_it(d3, config, tmp_path):
+    with with_dashboard(tmp_path, cameras("a")) as site:
+        port = site.url.rpartition(":")[2]
+        text = f'{RULE}cameras.a.source = "red.mp4"\ndashboard.port = {port}\n'
+        assert d3("watch", *config(text), "--check").status == 0
+        done = d3("watch", *config(f'{text}store = "other"'), "--check")
+    assert done.status == 1 and "FAILED  dashboard  cannot listen" in done.out
 
 
 def test_announced_events_survive_sigkill_and_the_next_run_ends_the_rule(tmp_path, monkeypatch):
