@@ -60,6 +60,11 @@ class Camera:
         self._to_reset: set[str] = set()  # rules that were ended behind the schedule's back
         self._origin = 0.0  # the Unix time of a recording's beginning
 
+    @property
+    def is_failing(self) -> bool:
+        """Whether it is offline or blind, or its recording could not be read."""
+        return self.reason is not None
+
     def tally(self) -> Counter[Fate]:
         """What became of each look that was due. Those that are "still" the gate saved."""
         with self._service.lock:

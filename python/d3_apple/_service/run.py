@@ -44,8 +44,9 @@ class Run(RuleEvaluator):
         self._was_still |= not changed
         if not self.schedule.would_ask(window.time, window, changed):
             return self._judge(window, changed)
-        came, is_urgent = time.monotonic(), self.source.is_live and self.schedule.is_changing()
-        with self._turns.turn(self._camera.name, is_urgent, self._gives_up) as is_granted:
+        came, name, is_live = time.monotonic(), self._camera.name, self.source.is_live
+        is_urgent = is_live and self.schedule.is_changing()
+        with self._turns.turn(name, is_urgent, self._gives_up, is_live=is_live) as is_granted:
             if not is_granted:
                 self.schedule.tally["lost"] += 1 + window.skipped
                 return []

@@ -30,6 +30,7 @@ class Load(NamedTuple):
 class _Ticket:
     camera: str
     is_urgent: bool
+    is_live: bool = True
     passed_by: set[str] = field(default_factory=set)
     granted: threading.Event = field(default_factory=threading.Event)
 
@@ -45,9 +46,11 @@ class Turns:
         self._drops: deque[tuple[float, int]] = deque(maxlen=10_000)
 
     @contextmanager
-    def turn(self, camera: str, is_urgent: bool, gives_up: Callable[[], bool]) -> Iterator[bool]:
+    def turn(
+        self, camera: str, is_urgent: bool, gives_up: Callable[[], bool], *, is_live: bool = True
+    ) -> Iterator[bool]:
         """Wait for the model. Yields False, without it, if `gives_up` says so first."""
-        ticket = _Ticket(camera, is_urgent)
+        ticket = _Ticket(camera, is_urgent, is_live)
         try:
             with self._lock:
                 self._waiting.append(ticket)
@@ -77,6 +80,10 @@ class Turns:
             spent = [end - max(start, since) for start, end in turns if end >= since]
             dropped = sum(looks for at, looks in self._drops if at >= since)
             share = dropped / max(1, dropped + len(spent))
+            # Drops are counted when a turn begins, and none does while the model hangs.
+            is_stuck = self._holder and now - self._held_since >= _RECENT_SECONDS
+            if is_stuck and any(one and one.is_live for one in [self._holder, *self._waiting]):
+                share = 1.0
             busy = sum(spent) / max(now - since, 1e-9)
             return Load(busy, share, len(self._waiting), busy > 0.5 and share > _TOLERABLE_LOSS)
 

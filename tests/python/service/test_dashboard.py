@@ -18,9 +18,10 @@ import d3_apple
 from d3_apple._sample import scenes
 from d3_apple._service.config import read_config
 from d3_apple._service.dashboard.timeline import PAGE
+from d3_apple._service.service import open_source
 from d3_apple._watch.sources import Status
 from support.dashboard import AWKWARD, AWKWARD_CAMERA, KEY, visits, with_dashboard
-from support.site import cameras, running
+from support.site import cameras, running, wait_for
 from support.watching import BLUE, PATIENCE, RED
 
 
@@ -64,6 +65,13 @@ def test_it_tells_each_cameras_health_and_can_pause_one(site):
     assert site.client.get("/health").json() == health
     site.client.post("/api/pause", params={"camera": "yard", "paused": True})
     assert get(site, "site")["cameras"][1]["health"] == "paused"
+
+
+def test_a_source_that_is_no_file_is_not_all_well(tmp_path):
+    text = cameras("porch").replace("rtsp://", "")
+    with opened(tmp_path, text, find_source=open_source) as site:
+        wait_for(lambda: site.service.cameras["porch"].health == "finished")
+        assert site.client.get("/health").json()["status"] == "degraded"
 
 
 def test_a_live_image_is_sent_only_when_it_is_new(site):

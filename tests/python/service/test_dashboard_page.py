@@ -98,6 +98,18 @@ def test_a_phone_shows_names_as_text_and_takes_a_missed_event(page, tmp_path):
         assert page.locator("img[src=x]").count() == 0
 
 
+def test_a_service_that_falls_silent_is_not_all_well(page, tmp_path):
+    with with_dashboard(tmp_path, cameras("porch")) as site:
+        page.goto(site.url)
+        expect(page.locator("#verdict")).to_have_text("All well")
+        with site.service.lock:  # The next answer waits for it.
+            page.evaluate("""() => {
+                const timeout = AbortSignal.timeout.bind(AbortSignal);
+                AbortSignal.timeout = () => timeout(1);
+            }""")
+            expect(page.locator("#verdict")).to_have_text("Out of touch")
+
+
 def test_it_shows_trouble_and_asks_nothing_while_hidden(page, tmp_path, monkeypatch):
     with with_dashboard(tmp_path, cameras("porch", "yard", "shed", "gate")) as site:
         site.show("porch", RED)

@@ -1,6 +1,8 @@
 import random
 from contextlib import ExitStack
 
+import pytest
+
 from d3_apple._service import turns as turns_module
 from d3_apple._service.turns import Turns, _Ticket
 
@@ -43,3 +45,14 @@ def test_overload_is_a_busy_model_that_drops_looks_and_it_passes():
     assert turns.load().busy == 1
     now[0] += 61
     assert turns.load() == (0, 0, 0, False)
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_model_that_hangs_is_too_late_for_every_live_look(is_live):
+    now = [0]
+    turns = Turns(lambda: now[0])
+    with turns.turn("a", False, lambda: False, is_live=is_live):
+        now[0] = 59
+        assert not turns.load().is_overloaded
+        now[0] = 60
+        assert turns.load().is_overloaded is is_live

@@ -17,8 +17,6 @@ from ..camera import Camera, Health
 if TYPE_CHECKING:
     from ..service import Service
 
-_FAILING: tuple[Health, ...] = ("offline", "blind")
-
 
 def site_status(service: "Service") -> dict[str, Any]:
     name = service.model.name
@@ -43,9 +41,9 @@ def health(service: "Service") -> dict[str, Any]:
     """It needs no key, so it names nothing."""
     cameras = Counter(camera.health for camera in service.cameras.values())
     is_overloaded = service.turns.load().is_overloaded
-    is_degraded = is_overloaded or troubles(service) or any(cameras[one] for one in _FAILING)
+    is_failing = any(camera.is_failing for camera in service.cameras.values())
     return {
-        "status": "degraded" if is_degraded else "ready",
+        "status": "degraded" if is_overloaded or is_failing or troubles(service) else "ready",
         "cameras": cameras,
         "overloaded": is_overloaded,
     }

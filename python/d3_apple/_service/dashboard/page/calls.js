@@ -9,9 +9,9 @@ export const key = {
 };
 
 /** Resolves to the response. An error has the service's message, and its `status`. */
-export async function call(path, query = {}, method = "GET") {
+export async function call(path, query = {}, method = "GET", signal) {
   const headers = key.get() ? { Authorization: `Bearer ${key.get()}` } : {};
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { method, headers }).catch(() => {
+  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { method, headers, signal }).catch(() => {
     throw new Error("The service does not answer. What is shown here is out of date.");
   });
   if (response.ok) return response;
@@ -19,7 +19,7 @@ export async function call(path, query = {}, method = "GET") {
   throw Object.assign(new Error(error), { status: response.status });
 }
 
-export const read = async (path, query) => (await call(path, query)).json();
+export const read = async (path, query, signal) => (await call(path, query, "GET", signal)).json();
 
 export async function showImage(image, response) {
   const url = URL.createObjectURL(await response.blob());

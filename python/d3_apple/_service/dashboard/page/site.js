@@ -8,11 +8,13 @@ import { followEvents } from "./events.js";
 import { counted, percent, sum } from "./words.js";
 
 const POLL_MILLISECONDS = 1000;
+const PATIENCE_MILLISECONDS = 10_000;
 
 let advised; // the settings that the advice was for
 
 async function refresh() {
-  const site = await read("site");
+  // A machine that sleeps or loses power refuses nothing, and the page would go on saying all is well.
+  const site = await read("site", {}, AbortSignal.timeout(PATIENCE_MILLISECONDS));
   $("main").hidden = false;
   $("#sign-out").hidden = !key.get();
   showSummary(site);
@@ -24,18 +26,17 @@ async function refresh() {
 }
 
 function showSummary({ model, notice, cameras, load, troubles, alarms_in_a_day: alarms }) {
-  const having = (...healths) => cameras.filter(({ health }) => healths.includes(health)).length;
   const active = cameras.flatMap(({ rules }) => rules).filter((rule) => rule.is_active).length;
   const due = sum(cameras.flatMap(({ looks }) => Object.values(looks)));
   const still = sum(cameras.map(({ looks }) => looks.still ?? 0));
   $("#model").textContent = `with ${model}`;
   say($("#notice"), notice);
-  figure("#online", having("online"), `of ${cameras.length}`);
+  figure("#online", cameras.filter(({ health }) => health === "online").length, `of ${cameras.length}`);
   figure("#alarms", alarms.toLocaleString(), active ? `${active} active` : "");
   figure("#busy", percent(load.busy), "last minute");
   figure("#saved", due ? percent(still / due) : "–", `of ${counted(due, "look")}`);
 
-  const failing = having("offline", "blind");
+  const failing = cameras.filter(({ reason }) => reason).length;
   if (load.is_overloaded) judge("overloaded", "Overloaded");
   else if (failing) judge("offline", `${counted(failing, "camera")} down`);
   else if (troubles.length) judge("offline", "Needs attention");
