@@ -12,15 +12,10 @@ import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from support.site import wait_for
-from support.watching import PATIENCE
+from support.watching import PATIENCE, free_port
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin:/opt/homebrew/sbin")
 needs_mosquitto = pytest.mark.skipif(not MOSQUITTO, reason="install Mosquitto to test MQTT")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Broker:

@@ -3,6 +3,7 @@
 import json
 import mimetypes
 import re
+import socket
 import socketserver
 import struct
 import threading
@@ -57,6 +58,11 @@ def until(events, kind):
 
 def changes(events):
     return [event["event"] for event in events if event["event"] != "look"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 @contextmanager

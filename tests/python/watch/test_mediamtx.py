@@ -1,7 +1,6 @@
 """A real RTSP and HLS server, on loopback. It needs `mediamtx` and `ffmpeg` on the PATH."""
 
 import os
-import socket
 import subprocess
 import time
 from contextlib import ExitStack, closing, contextmanager
@@ -11,7 +10,7 @@ import yaml
 
 from d3_apple import MediaError, watch
 from support.access import write_certificate
-from support.watching import PATIENCE, RULES, changes, until
+from support.watching import PATIENCE, RULES, changes, free_port, until
 
 pytestmark = pytest.mark.skipif(
     "D3_TEST_MEDIAMTX" not in os.environ, reason="set D3_TEST_MEDIAMTX=1 to run against MediaMTX"
@@ -22,11 +21,6 @@ PUBLISH = (
     "ffmpeg -v quiet -nostdin -re -f lavfi -i color=red:160x96:10 -c:v libx264 -preset ultrafast "
     "-pix_fmt yuv420p -g 10 -f rtsp -rtsp_transport tcp"
 )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager
