@@ -124,6 +124,22 @@ def test_a_broker_that_forgot_everything_is_told_the_present(tmp_path):
             assert hub.latest[SNAPSHOT] == site.service.store.snapshot(site.events[0]["id"])
 
 
+def test_a_snapshot_that_a_dying_broker_never_took_is_sent_to_the_next(tmp_path):
+    with running(tmp_path, config(broker := Broker(tmp_path))) as site:
+        (courier,) = site.service.couriers
+        with broker:
+            site.show("porch", BLUE)
+            wait_for(lambda: courier.output._sent.get(PROBABILITY) == "10")
+            wait_for(lambda: courier.output._sent.get(STATUS))
+            broker.signal(signal.SIGSTOP)
+            site.show("porch", RED)
+            wait_for(lambda: len(courier.output._connection._client._out_messages) == 2)
+        wait_for(lambda: "cannot connect" in (courier.output.trouble or ""))
+        with broker, broker.listener() as hub:
+            hub.wait_for(STATE, b"ON")
+            assert hub.latest[SNAPSHOT] == site.service.store.snapshot(site.events[0]["id"])
+
+
 def test_events_wait_in_order_through_a_restart_and_the_sensor_does_not_replay(tmp_path):
     with running(tmp_path, config(broker := Broker(tmp_path))) as first:
         first.visit("porch")

@@ -109,6 +109,8 @@ class MQTT(Output):
                 ) as connection:
                     self._serve(connection)
             except Exception as error:
+                if self._connection is None:  # The broker is away, so no snapshot was to blame.
+                    self._too_large.clear()
                 self._note(reason_of(error))
             self._connection = None
             self._tried.set()
