@@ -18,6 +18,7 @@ let standIns: KeyValuePairs<String, [String]> = [
     "CoreVideo": ["CoreGraphics"],
     "CoreMedia": ["CoreVideo"],
     "AVFoundation": ["CoreMedia"],
+    "UIKit": [],
 ]
 
 // Swift Testing would look for its Core Graphics overlay, which Linux lacks.
@@ -39,12 +40,13 @@ let package = Package(
         .executable(name: "d3-swift", targets: ["d3-swift"]),
     ],
     targets: [
-        .target(name: "D3Core", path: "swift/D3Core"),
+        .target(name: "D3Core", path: "swift/D3Core", resources: [.copy("PrivacyInfo.xcprivacy")]),
         .target(
             name: "D3CoreML", dependencies: ["D3Core"] + apple(["CoreML", "CryptoKit"]),
             path: "swift/D3CoreML"),
         .target(
-            name: "D3Camera", dependencies: ["D3Core"] + apple(["AVFoundation", "ImageIO"]),
+            name: "D3Camera",
+            dependencies: ["D3Core", "D3CoreML"] + apple(["AVFoundation", "ImageIO", "UIKit"]),
             path: "swift/D3Camera"),
         .executableTarget(
             name: "d3-swift", dependencies: ["D3CoreML", "D3Camera"], path: "swift/d3-swift"),

@@ -8,10 +8,7 @@ let package = Package(
     targets: [
         .executableTarget(
             name: "CameraApp",
-            dependencies: [
-                .product(name: "D3CoreML", package: "d3-apple"),
-                .product(name: "D3Camera", package: "d3-apple"),
-            ],
+            dependencies: [.product(name: "D3Camera", package: "d3-apple")],
             path: "Sources")
     ]
 )

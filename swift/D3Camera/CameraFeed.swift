@@ -27,8 +27,10 @@
             rotation = AVCaptureDevice.RotationCoordinator(device: device, previewLayer: nil)
             super.init()
             output.alwaysDiscardsLateVideoFrames = true
+            // The camera's own layout. For BGRA, the system would convert even the unneeded frames.
             output.videoSettings = [
-                kCVPixelBufferPixelFormatTypeKey as String: kCVPixelFormatType_32BGRA
+                kCVPixelBufferPixelFormatTypeKey as String:
+                    kCVPixelFormatType_420YpCbCr8BiPlanarVideoRange
             ]
             output.setSampleBufferDelegate(self, queue: DispatchQueue(label: "d3-apple.camera"))
         }

@@ -11,12 +11,9 @@
             try Self.checkSize(width: width, height: height)
             var pixels = [UInt8](repeating: 255, count: width * height * 4)
             self = try pixels.withUnsafeMutableBytes { page in
-                guard let space = CGColorSpace(name: CGColorSpace.sRGB),
-                    let context = CGContext(
-                        data: page.baseAddress, width: width, height: height, bitsPerComponent: 8,
-                        bytesPerRow: width * 4, space: space,
-                        bitmapInfo: CGImageAlphaInfo.noneSkipLast.rawValue)
-                else { throw D3Error(.media, "Core Graphics cannot draw \(width) x \(height)") }
+                guard let context = Self.context(over: page, width: width, height: height) else {
+                    throw D3Error(.media, "Core Graphics cannot draw \(width) x \(height)")
+                }
                 context.draw(image, in: CGRect(x: 0, y: 0, width: width, height: height))
                 return try RGBImage(
                     copying: UnsafeRawBufferPointer(page), width: width, height: height,
@@ -32,6 +29,26 @@
             let properties = CGImageSourceCopyPropertiesAtIndex(source, 0, nil) as? [CFString: Any]
             let tag = (properties?[kCGImagePropertyOrientation] as? NSNumber)?.uint32Value ?? 1
             try self.init(image, orientation: CGImagePropertyOrientation(rawValue: tag) ?? .up)
+        }
+
+        /// A copy to show, as with SwiftUI's `Image(decorative:scale:)`.
+        public var cgImage: CGImage? {
+            var pixels = [UInt8](repeating: 255, count: width * height * 4)
+            for index in rgb.indices { pixels[index + index / 3] = rgb[index] }
+            return pixels.withUnsafeMutableBytes {
+                Self.context(over: $0, width: width, height: height)?.makeImage()
+            }
+        }
+
+        private static func context(
+            over page: UnsafeMutableRawBufferPointer, width: Int, height: Int
+        ) -> CGContext? {
+            CGColorSpace(name: CGColorSpace.sRGB).flatMap {
+                CGContext(
+                    data: page.baseAddress, width: width, height: height, bitsPerComponent: 8,
+                    bytesPerRow: width * 4, space: $0,
+                    bitmapInfo: CGImageAlphaInfo.noneSkipLast.rawValue)
+            }
         }
     }
 

@@ -35,8 +35,8 @@ public final class DecisionModel: Sendable {
     public let name: String
 
     let limits: Limits
-    private let maxPixels: Int?
-    private let capacity: (tokens: Int, patches: Int)
+    fileprivate let maxPixels: Int?
+    fileprivate let capacity: (tokens: Int, patches: Int)
     private let builder: PromptBuilder
     private let engine: Engine
 
@@ -50,7 +50,7 @@ public final class DecisionModel: Sendable {
 
     /// Answers each question about the state and the media, with a probability for every option.
     ///
-    /// Without ``prewarm()``, the first request to need a graph waits for it to compile and load.
+    /// Without ``prewarm(progress:)``, the first request to need a graph waits for it to compile and load.
     ///
     /// - Parameters:
     ///   - questions: The questions by id. An id is only a label; the model never sees it.
@@ -86,28 +86,35 @@ public final class DecisionModel: Sendable {
         try await ask(questions, state: JSON.string(state), images: images, videos: videos)
     }
 
-    /// The size at which to keep a video's frames so that `ask` has nothing left to resize.
-    /// Resizing twice would give other pixels than once.
-    func frameSize(for size: PixelSize, count: Int, maxPixels cap: Int) throws -> PixelSize {
-        try MediaShape.all(
-            images: [], videos: [(Array(repeating: size, count: count), nil)],
-            maxPixels: min(cap, maxPixels ?? cap), maxPatches: capacity.patches)[0].grid.size
-    }
-
     /// Compiles, loads and checks every graph now, so that no request has to. Requests wait for it.
     /// With `savesMemory`, only the smallest text and vision graphs stay loaded. The checks run
     /// the graphs, so on iOS call it in the foreground.
     ///
+    /// - Parameter progress: Called from any thread, at the start and after each graph.
     /// - Throws: ``D3Error`` for an unusable graph, or `CancellationError`. Either way the graphs
     ///   that are ready stay so.
-    public func prewarm() async throws {
-        try await engine.prewarm()
+    public func prewarm(progress: @escaping @Sendable (LoadProgress) -> Void = { _ in })
+        async throws
+    {
+        try await engine.prewarm(progress: progress)
     }
 
     /// Releases the graphs and the cached frames, as on a memory warning. The model still answers,
     /// and loads again what it needs.
     public func unload() async {
         await engine.unload()
+    }
+}
+
+extension DecisionMaker {
+    /// The size at which to keep a video's frames so that `ask` has nothing left to resize.
+    /// Resizing twice would give other pixels than once.
+    func frameSize(for size: PixelSize, count: Int, maxPixels cap: Int) throws -> PixelSize {
+        let model = self as? DecisionModel
+        return try MediaShape.all(
+            images: [], videos: [(Array(repeating: size, count: count), nil)],
+            maxPixels: min(cap, model?.maxPixels ?? cap),
+            maxPatches: model?.capacity.patches ?? .max)[0].grid.size
     }
 }
 

@@ -23,8 +23,8 @@ actor Engine {
         }
     }
 
-    func prewarm() async throws {
-        try await serially { try await backend.prewarm() }
+    func prewarm(progress: @Sendable (LoadProgress) -> Void) async throws {
+        try await serially { try await backend.prewarm(progress: progress) }
     }
 
     func unload() async {

@@ -8,7 +8,7 @@
     actor CoreMLRunner: GraphRunner {
         private let compiler: Compiler
         private let units: MLComputeUnits
-        private let executor = QueueExecutor()
+        private let executor = QueueExecutor("coreml")
         private var models: [Graph: MLModel] = [:]
 
         nonisolated var unownedExecutor: UnownedSerialExecutor {
@@ -76,22 +76,6 @@
             // Only the closure's strides hold: lending the storage may replace it.
             try array.withUnsafeMutableBytes { try tensor.copy(into: $0, strides: $1) }
             return array
-        }
-    }
-
-    /// Loading blocks for seconds, which Swift's shared threads must not do. The queue also drains
-    /// an autorelease pool after each job, so that predictions leave no arrays behind.
-    private final class QueueExecutor: SerialExecutor {
-        private let queue = DispatchQueue(
-            label: "d3-apple.coreml", qos: .userInitiated, autoreleaseFrequency: .workItem)
-
-        func enqueue(_ job: consuming ExecutorJob) {
-            let job = UnownedJob(job)
-            queue.async { job.runSynchronously(on: self.asUnownedSerialExecutor()) }
-        }
-
-        func asUnownedSerialExecutor() -> UnownedSerialExecutor {
-            UnownedSerialExecutor(ordinary: self)
         }
     }
 #endif

@@ -33,5 +33,17 @@
                 bundle: bundle, runner: runner, savesMemory: options.savesMemory)
             try self.init(bundle: bundle, backend: backend, options: options)
         }
+
+        /// Opens a bundle, after downloading it if it is not on the device yet. The arguments are
+        /// those of `ModelStore.fetch` and `init(contentsOf:)`.
+        public convenience init(
+            from source: ModelSource, store: ModelStore = ModelStore(),
+            computeUnits: MLComputeUnits? = nil, cache: URL? = nil, options: Options = Options(),
+            progress: @escaping @Sendable (LoadProgress) -> Void = { _ in }
+        ) async throws {
+            try await self.init(
+                contentsOf: store.fetch(source, progress: progress), computeUnits: computeUnits,
+                cache: cache, options: options)
+        }
     }
 #endif

@@ -31,10 +31,10 @@ def test_every_python_block_is_an_example(page):
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_recipe_shows_the_example_that_it_links(recipe):
     links = re.findall(r"\]\(([^)]*\.py)\)", text := recipe.read_text())
-    configs = re.findall(r"\]\(([^)]*\.toml)\)", text)
-    assert links or configs
-    for config in configs:
-        assert f"```toml\n{(recipe.parent / config).read_text()}```" in text
+    others = re.findall(r"\]\(([^)]*\.(toml|swift))\)", text)
+    assert links or others
+    for file, language in others:
+        assert f"```{language}\n{(recipe.parent / file).read_text()}```" in text
     assert python_blocks(recipe) == [without_docstring(recipe.parent / link) for link in links]
 
 

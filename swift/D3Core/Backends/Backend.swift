@@ -8,7 +8,7 @@ package protocol Backend: Sendable {
     /// Each prompt's last hidden state, by its suffix. `features` is what `encode` gave.
     func forward(_ prompts: Prompts, features: [[Float]]) async throws -> [[Int]: [Float]]
     /// Does now the compiling and loading that later calls would wait for.
-    func prewarm() async throws
+    func prewarm(progress: @Sendable (LoadProgress) -> Void) async throws
     /// Releases its memory until it is next needed.
     func unload() async
 }

@@ -59,8 +59,13 @@ package actor GraphBackend: Backend {
     }
 
     /// The smallest of each kind come last, so they are the ones that `savesMemory` keeps.
-    package func prewarm() async throws {
-        for graph in config.graphs.reversed() { try await load(graph) }
+    package func prewarm(progress: @Sendable (LoadProgress) -> Void) async throws {
+        let graphs = config.graphs
+        progress(LoadProgress(.preparing, completed: 0, total: graphs.count))
+        for (index, graph) in graphs.reversed().enumerated() {
+            try await load(graph)
+            progress(LoadProgress(.preparing, completed: index + 1, total: graphs.count))
+        }
     }
 
     package func unload() async {

@@ -107,7 +107,7 @@ extension RGBImage.Layout {
 
 extension RGBImage.Orientation {
     /// Whether stored rows become columns, and which stored axes are read backwards.
-    fileprivate var moves: (isTurned: Bool, flipsColumns: Bool, flipsRows: Bool) {
+    var moves: (isTurned: Bool, flipsColumns: Bool, flipsRows: Bool) {
         switch self {
         case .up: (false, false, false)
         case .upMirrored: (false, true, false)

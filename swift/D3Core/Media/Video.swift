@@ -13,7 +13,7 @@ public struct Video: Sendable {
 /// Which frames of a video the model sees, and the times they are labelled with.
 struct FrameChoice {
     static let maxFrames = 32
-    private static let usualRate = 2.0
+    static let usualRate = 2.0
 
     let indices: [Int]
     let times: [Double]

@@ -47,6 +47,40 @@ public struct Answer: Sendable, Equatable {
     }
 }
 
+extension Answer {
+    /// A noul's answer, from the probability of yes.
+    public init(noul yes: Double) {
+        self.init(kind: .noul, probabilities: ["false": 1 - yes, "true": yes], legend: nil)
+    }
+
+    /// A choice's answer, from each option's probability.
+    public init(choice options: Keyed<Double>) {
+        self.init(kind: .choice, probabilities: options, legend: nil)
+    }
+
+    /// A score's answer, from each level's probability, lowest first.
+    public init(score levels: Keyed<Double>) {
+        let numbered = Keyed(levels.values.enumerated().map { (String($0), $1) })
+        self.init(kind: .score, probabilities: numbered, legend: levels.keys)
+    }
+
+    /// With all of the question's options, in its order. An app's own answer may have neither.
+    func fitted(to question: CheckedQuestion) throws -> Answer {
+        let given = Keyed(zip(legend ?? probabilities.keys, probabilities.values))
+        let names = question.legend ?? question.options.keys
+        let known = Keyed(names.map { ($0, true) })
+        try require(
+            kind == question.kind && given.allSatisfy { known[$0.key] != nil && $0.value >= 0 }
+                && abs(given.values.reduce(0, +) - 1) <= 0.001,
+            "the answer must be a \(question.kind) whose probabilities of "
+                + "\(names.map(\.quoted).joined(separator: ", ")) add up to 1, not \(given)")
+        let values = names.map { given[$0] ?? 0 }
+        return Answer(
+            kind: kind, probabilities: Keyed(zip(question.options.keys, values)),
+            legend: question.legend)
+    }
+}
+
 /// The answers to one request.
 public struct Response: Sendable, Equatable {
     /// The name of the model that answered.
@@ -55,6 +89,10 @@ public struct Response: Sendable, Equatable {
     public let answers: Keyed<Answer>
     /// The tokens of all the prompts together.
     public let inputTokens: Int
+
+    public init(model: String, answers: Keyed<Answer>, inputTokens: Int = 0) {
+        (self.model, self.answers, self.inputTokens) = (model, answers, inputTokens)
+    }
 
     /// The answer to the question with this id.
     public subscript(id: String) -> Answer? { answers[id] }

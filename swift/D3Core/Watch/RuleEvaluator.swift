@@ -7,19 +7,21 @@ struct RuleEvaluator: Sendable {
     }
 
     private(set) var schedule: Schedule<Watch.Window>
-    private let model: DecisionModel
+    private let model: any DecisionMaker
     private let rules: Keyed<CheckedRule>
+    private let checked: Keyed<CheckedQuestion>
     private let options: Watch.Options
     /// The time of the last window in which each crop counted as changed.
     private var lastChanged: [Box: Double] = [:]
     /// Looks since the last that was reported.
     private var unreported = 0
 
-    init(_ model: DecisionModel, rules: Keyed<Rule>, options: Watch.Options) throws {
+    init(_ model: any DecisionMaker, rules: Keyed<Rule>, options: Watch.Options) throws {
         self.rules = try rules.mapPairs { name, rule in
             try naming("rule \(name.quoted)") { try CheckedRule(rule, crop: options.crop) }
         }
-        _ = try self.rules.mapValues(\.question).checked(within: model.limits)
+        let limits = (model as? DecisionModel)?.limits ?? Limits()
+        checked = try self.rules.mapValues(\.question).checked(within: limits)
         schedule = try Schedule(self.rules)
         (self.model, self.options) = (model, options)
     }
@@ -90,7 +92,14 @@ struct RuleEvaluator: Sendable {
             let video = Video(frames: try window.fitted(to: first.crop), timestamps: times)
             let response = try await model.ask(
                 Keyed(questions), state: first.state, videos: [video])
-            for (name, answer) in response.answers { answers[name] = answer }
+            for (name, _) in questions {
+                answers[name] = try naming("rule \(name.quoted)") {
+                    guard let answer = response[name], let question = checked[name] else {
+                        throw D3Error(.request, "the model gave no answer")
+                    }
+                    return model is DecisionModel ? answer : try answer.fitted(to: question)
+                }
+            }
         }
         return answers
     }
@@ -113,9 +122,9 @@ struct RuleEvaluator: Sendable {
         -> [Watch.Update]
     {
         let frames = try byRule(answers) { rule, _ in try window.fitted(to: rule.crop) }
-        guard let first = frames.first else { return [] }
+        guard !frames.isEmpty else { return [] }
         let look = Watch.Look(
-            time: window.time, frames: first.value, framesByRule: frames,
+            time: window.time, framesByRule: frames,
             answers: byRule(answers) { $1 }, probabilities: probabilities(in: answers),
             skipped: unreported - 1)
         unreported = 0

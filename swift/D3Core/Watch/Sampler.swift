@@ -7,7 +7,7 @@ final class Sampler: Sendable {
 
     /// The bytes of the frames that are still at their full size.
     let waiting = ByteCount()
-    private let model: DecisionModel
+    private let model: any DecisionMaker
     private let crops: Set<Box>
     private let windowLength: Int
     private let options: Watch.Options
@@ -19,7 +19,8 @@ final class Sampler: Sendable {
         var newest: RGBImage?
     }
 
-    init(_ model: DecisionModel, crops: Set<Box>, windowLength: Int, options: Watch.Options) throws
+    init(_ model: any DecisionMaker, crops: Set<Box>, windowLength: Int, options: Watch.Options)
+        throws
     {
         let masks = try options.masks.map { try Box($0, as: "each mask") }
         let gated = options.skipStill == nil ? [] : crops

@@ -18,7 +18,15 @@ public final class Watch: AsyncSequence, Sendable {
     private let state: Mutex<WatchState>
 
     /// - Throws: ``D3Error`` naming the rule or the option that is invalid.
-    public init(_ model: DecisionModel, rules: Keyed<Rule>, options: Options = Options()) throws {
+    public convenience init(
+        _ model: DecisionModel, rules: Keyed<Rule>, options: Options = Options()
+    ) throws {
+        try self.init(model as any DecisionMaker, rules: rules, options: options)
+    }
+
+    /// A watch on anything that answers questions, such as a ``ScriptedModel``.
+    public init(_ model: any DecisionMaker, rules: Keyed<Rule>, options: Options = Options()) throws
+    {
         try options.check()
         let evaluator = try RuleEvaluator(model, rules: rules, options: options)
         let window = try SlidingWindow<Frame>(

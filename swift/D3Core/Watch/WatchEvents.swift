@@ -48,6 +48,15 @@ extension Watch {
         public let probabilities: Keyed<Double>
         /// How many looks were passed over since the last one.
         public let skipped: Int
+
+        public init(
+            time: Double, framesByRule: Keyed<[RGBImage]> = [:], answers: Keyed<Answer>,
+            probabilities: Keyed<Double>, skipped: Int = 0
+        ) {
+            (frames, self.framesByRule) = (framesByRule.first?.value ?? [], framesByRule)
+            (self.time, self.skipped) = (time, skipped)
+            (self.answers, self.probabilities) = (answers, probabilities)
+        }
     }
 
     /// What became of the looks that were due.

@@ -24,8 +24,9 @@ _REQUIRED = {
     "MotionCases",
     "CoreMLParity",
     "CommandTests",
+    "DownloadTests",
 }
-_REQUIRED_ON_LINUX = {"CoreMLEdge", "CameraEdge"}
+_REQUIRED_ON_LINUX = {"CoreMLEdge", "CameraEdge", "DeviceEdge"}
 _MAY_SKIP = "publishedPrompts()"
 
 

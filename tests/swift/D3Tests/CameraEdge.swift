@@ -42,7 +42,7 @@
 
         @Test func whatCannotBeReadIsRefused() async throws {
             await expectError(.media, "kCVPixelFormatType_32BGRA") {
-                try RGBImage(stored.buffer(kCVPixelFormatType_420YpCbCr8BiPlanarVideoRange))
+                try RGBImage(stored.buffer(0x3276_7579))  // 4:2:2
             }
             for name in ["absent.png", "request.json"] {
                 await expectError(.media, name) { try RGBImage(contentsOf: Fixtures.url(name)) }
@@ -54,7 +54,10 @@
             #expect(rig.feed.output.alwaysDiscardsLateVideoFrames)
             var read = 0
             for tick in 0...45 {
-                var buffer = RGBImage.flat(UInt8(tick)).buffer(rig.feed.output.standInFormat)
+                var buffer = CVPixelBuffer(
+                    standInLuma: Array(repeating: 16 + UInt8(tick), count: 2_048),
+                    chroma: Array(repeating: 128, count: 1_024), width: 64, height: 32,
+                    format: rig.feed.output.standInFormat)
                 rig.deliver(buffer, tick: tick)
                 read += buffer.standInLog.count / 2
                 let isReleased = isKnownUniquelyReferenced(&buffer)
@@ -62,7 +65,7 @@
             }
             #expect(read == 4)
             let look = try await rig.watch.nextLook()
-            #expect(look?.frames == [0, 15, 30, 45].map { .flat($0) } && look?.time == 1.5)
+            #expect(look?.frames == [0, 17, 35, 52].map { .flat($0) } && look?.time == 1.5)
         }
 
         /// The angle that levels the camera, the one that the connection has applied, and the tag.

@@ -24,6 +24,14 @@ import Testing
         #expect(await Set(runner.takeLog()) == ["d3_E128", "d3_E256", "vision_P64", "vision_P128"])
     }
 
+    @Test func itReportsEachGraph() async throws {
+        let progress = Recorder<LoadProgress>()
+        let model: any DecisionMaker = try bundle.model(runner)
+        try await model.prewarm { progress.add($0) }
+        #expect(
+            progress.values == (0...4).map { LoadProgress(.preparing, completed: $0, total: 4) })
+    }
+
     @Test func itLoadsAgainWhatWasUnloaded() async throws {
         let model = try bundle.model(runner)
         try await model.prewarm()

@@ -193,7 +193,7 @@ private actor LightMeter: Backend {
         return Dictionary(prompts.questions.values.map { ($0.suffix, state) }) { $1 }
     }
 
-    func prewarm() {}
+    func prewarm(progress: @Sendable (LoadProgress) -> Void) {}
     func unload() {}
 }
 

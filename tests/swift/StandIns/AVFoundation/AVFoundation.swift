@@ -5,6 +5,7 @@ public class CALayer {}
 public class AVCaptureDevice: NSObject {
     /// How far its frames must be turned clockwise to be level.
     package var standInAngle: CGFloat = 0
+    package var standInPosition = Position.unspecified
 
     public class RotationCoordinator: NSObject {
         public private(set) weak var device: AVCaptureDevice?
@@ -59,6 +60,8 @@ extension ProcessInfo {
     public enum ThermalState: Int, Sendable {
         case nominal, fair, serious, critical
     }
+
+    public static let thermalStateDidChangeNotification = Notification.Name("standInHeat")
 
     public var thermalState: ThermalState { StandInHeat.state }
 }

@@ -3,6 +3,15 @@
 public typealias CFString = NSString
 public typealias CFURL = NSURL
 public typealias CFDictionary = NSDictionary
+public typealias CFTypeRef = AnyObject
+
+public struct CGAffineTransform: Sendable {
+    public var a, b, c, d, tx, ty: CGFloat
+
+    public init(a: CGFloat, b: CGFloat, c: CGFloat, d: CGFloat, tx: CGFloat, ty: CGFloat) {
+        (self.a, self.b, self.c, self.d, self.tx, self.ty) = (a, b, c, d, tx, ty)
+    }
+}
 
 public enum CGImageAlphaInfo: UInt32 {
     case none, premultipliedLast, premultipliedFirst, last, first, noneSkipLast, noneSkipFirst
@@ -43,6 +52,14 @@ public class CGContext {
         pixels = UnsafeMutableRawBufferPointer(start: data, count: height * bytesPerRow)
         bounds = CGRect(x: 0, y: 0, width: width, height: height)
         self.bytesPerRow = bytesPerRow
+    }
+
+    public func makeImage() -> CGImage? {
+        let (width, height) = (Int(bounds.width), Int(bounds.height))
+        var rgba: [UInt8] = []
+        for row in 0..<height { rgba += pixels.dropFirst(row * bytesPerRow).prefix(4 * width) }
+        for alpha in stride(from: 3, to: rgba.count, by: 4) { rgba[alpha] = 255 }
+        return CGImage(standInRGBA: rgba, width: width, height: height)
     }
 
     /// Blends the image over what is there, and leaves rubbish in the skipped byte.

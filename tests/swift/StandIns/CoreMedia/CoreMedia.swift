@@ -9,6 +9,15 @@ public struct CMTime: Sendable {
     }
 }
 
+public struct CMTimeRange: Sendable {
+    public var start: CMTime
+    public var duration: CMTime
+
+    public init(start: CMTime, duration: CMTime) {
+        (self.start, self.duration) = (start, duration)
+    }
+}
+
 public class CMSampleBuffer {
     fileprivate let image: CVImageBuffer?
     fileprivate let time: CMTime

@@ -1,0 +1,7 @@
+@_exported import Foundation
+
+@MainActor public class UIApplication {
+    public static let didBecomeActiveNotification = Notification.Name("standInActive")
+    public static let willResignActiveNotification = Notification.Name("standInInactive")
+    public static let didReceiveMemoryWarningNotification = Notification.Name("standInMemory")
+}
