@@ -2,14 +2,17 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ._backends.base import BackendOptions, Opened
 from ._backends.memory import require_download_fits
 from ._backends.registry import BackendSpec, backend_for, find_backend, kind_of
 from ._checkpoints import hub
 from ._checkpoints.catalog import DEFAULT_MODEL
+from ._checkpoints.coreml_bundle import is_bundle, open_bundle
 from ._core.errors import BackendError, CheckpointError
 from ._core.limits import Limits
 from ._core.urls import is_url
@@ -118,6 +121,18 @@ def check_backend(
     if spec:
         spec.check(options)
     return source
+
+
+def bundled_rules(model: str, revision: str | None) -> Mapping[str, Mapping[str, Any]]:
+    """What `info.rules` would be, without loading the model, or fetching a released checkpoint."""
+    if is_url(model):
+        return {}
+    source = hub.resolve(model, revision)
+    if isinstance(source, hub.HubModel):
+        if source.release:
+            return {}
+        source = _fetch(source, BackendOptions())
+    return open_bundle(source).parts.rules if is_bundle(source) else {}
 
 
 def _suited_backend(

@@ -1,11 +1,11 @@
 """The interface of a loaded model, wherever it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ._core.errors import BackendError
 from ._core.jobs import Worker
@@ -25,6 +25,8 @@ class ModelInfo:
     max_pixels: int | None = None  # of each image and frame, as it was loaded
     backend_pixels: int | None = None  # the most that its backend takes
     max_input_tokens: int | None = None
+    # Those that a bundle was made for: each rule's table in the rule file, by its name.
+    rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
 
 
 class Model(ABC):

@@ -33,6 +33,8 @@ public final class DecisionModel: Sendable {
 
     /// The model's name, such as "d3-edge".
     public let name: String
+    /// The rules that the bundle was converted for, to give to a ``Watch``. Others have none.
+    public let rules: Keyed<Rule>
 
     let limits: Limits
     fileprivate let maxPixels: Int?
@@ -43,6 +45,7 @@ public final class DecisionModel: Sendable {
     package init(bundle: ModelBundle, backend: any Backend, options: Options) throws {
         try Grid.check(maxPixels: options.maxPixels)
         (name, capacity) = (bundle.config.name, backend.capacity)
+        rules = bundle.config.rules
         (limits, maxPixels) = (options.limits, options.maxPixels)
         builder = try PromptBuilder(bundle: bundle, tokenizer: options.tokenizer, limits: limits)
         engine = try Engine(backend: backend, bundle: bundle)

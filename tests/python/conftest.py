@@ -104,13 +104,14 @@ def coreml_bundle(tmp_path_factory):
     """
 
     @functools.cache
-    def make(model, weights="fp32", text=(200, 384), vision=(64, 400)):
+    def make(model, weights="fp32", text=(200, 384), vision=(64, 400), compact=False, rules=None):
         from d3_apple._checkpoints import checkpoint, hub
         from d3_convert.coreml import Plan, write_bundle
 
         source = checkpoint.open_checkpoint(hub.locate(model))
         folder = tmp_path_factory.mktemp("coreml") / source.parts.name
-        return write_bundle(source, folder, Plan(text, vision, weights))
+        named = d3_apple.read_rules(rules) if rules else {}
+        return write_bundle(source, folder, Plan(text, vision, weights, compact, named))
 
     return make
 

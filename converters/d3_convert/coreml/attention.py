@@ -1,12 +1,13 @@
-"""What both graphs' attention layers share, on tensors of `[1, heads, tokens, width]`.
+"""What the graphs' attention layers share, on tensors of `[prompts, heads, tokens, width]`.
 
 It is made of plain products, since Core ML's fused attention op has reported bugs. The GPU may fuse
 them all the same, and is then reported to go wrong once axis 0 reaches 10 (apple/coremltools#2650).
-Hence the leading 1: the towers have 12 or 16 heads.
+So that axis is 1, or a look's prompts, and never the heads, of which the towers have 12 or 16.
 """
 
 from .graph import Graph, Var
 
+MOST_PROMPTS = 8
 _SWAP = [0, 2, 1, 3]  # heads with tokens
 
 
@@ -38,7 +39,8 @@ def attend(graph: Graph, q: Var, k: Var, v: Var, mask: Var) -> Var:
     heads, groups = q.shape[1], k.shape[1]
 
     def regrouped(x: Var, count: int) -> Var:
-        return x if heads == groups else graph.reshape(x=x, shape=[1, count, -1, x.shape[-1]])
+        shape = [x.shape[0], count, -1, x.shape[-1]]
+        return x if heads == groups else graph.reshape(x=x, shape=shape)
 
     scores = regrouped(graph.product(regrouped(q, groups), k, flip_y=True), heads)
     weights = graph.softmax(x=graph.add(x=scores, y=mask), axis=-1)

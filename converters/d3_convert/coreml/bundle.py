@@ -16,12 +16,16 @@ from d3_apple._checkpoints import shapes
 from d3_apple._checkpoints.checkpoint import CONFIG, TOKENIZER, Checkpoint
 from d3_apple._checkpoints.coreml_bundle import BUNDLE_FILES, is_bundle
 from d3_apple._core.errors import BackendError, CheckpointError
+from d3_apple._core.types import Ints
+from d3_apple._host.prompts.tokenizer import Tokenizer
 
 from ..output import BundleKind, new_bundle
 from .describe import describe, write_config
 from .graph import require_writer
+from .look import save_look_graph
+from .needs import needs_of
 from .plan import BYTES_A_WEIGHT, Plan
-from .rounding import RoundedWeights, require_in_range
+from .rounding import RoundedWeights, quantize, require_in_range
 from .text import save_text_graph
 from .vision import save_vision_graph
 
@@ -44,14 +48,23 @@ def write_bundle(
             "cannot express; run it with --backend mlx"
         )
     require_writer()
-    graph_bytes, bundle_bytes = _estimate_sizes(checkpoint, plan)
+    parts, causal = checkpoint.parts, mode == "causal"
+    tokenizer = Tokenizer(parts.tokenizer_path, parts.added_tokens)
+    if tokenizer.size > parts.vocab_size:
+        raise CheckpointError(
+            f"{parts.tokenizer_path} has more tokens than the model; use the model's own"
+        )
+    needs = needs_of(parts, tokenizer, plan) if plan.rules else None
+    token_ids = needs.token_ids if needs else np.arange(parts.vocab_size, dtype=np.int32)
+    text_buckets = (needs.look.tokens,) if needs else plan.text_buckets
+    graph_bytes, bundle_bytes = _estimate_sizes(checkpoint, plan, len(token_ids))
     if graph_bytes > (memory := physical_memory()):
         raise BackendError(
             f"converting {checkpoint.parts.name} to {plan.weights} needs at least "
             f"{graph_bytes / 1e9:.1f} GB of memory and this machine has {memory / 1e9:.1f} GB; "
             "convert it on another, which may run Linux"
         )
-    total, done = len(plan.text_buckets) + len(plan.vision_buckets) + 3, 0
+    total, done = len(text_buckets) + len(plan.vision_buckets) + 3, 0
 
     def start(step: str) -> None:
         nonlocal done
@@ -67,38 +80,55 @@ def write_bundle(
             return path
 
         start("writing the tables")
+        _write_embeddings(checkpoint, folder, token_ids, plan.compact)
         _write_tables(checkpoint, folder)
         start("recording the reference")
         weights = RoundedWeights(checkpoint.weights, plan.weights)
-        description = describe(checkpoint, plan, weights)
-        for bucket in plan.text_buckets:
-            path = package("text", bucket)
-            save_text_graph(path, config.text, weights, bucket, causal=mode == "causal")
-        del weights
+        description = describe(checkpoint, tokenizer, plan, needs, weights)
+        for bucket in text_buckets:
+            if needs:
+                path = package("look", bucket)
+                save_look_graph(path, config.text, weights, needs.look, causal=causal)
+            else:
+                path = package("text", bucket)
+                save_text_graph(path, config.text, weights, bucket, causal=causal)
+        weights = RoundedWeights(checkpoint.weights, "fp32", halved=plan.compact)
         for bucket in plan.vision_buckets:
-            save_vision_graph(package("vision", bucket), config.vision, checkpoint.weights, bucket)
+            save_vision_graph(package("vision", bucket), config.vision, weights, bucket)
+        del weights
         start("checking the saved files")
         write_config(folder, description)
         _check(folder)
     return output
 
 
-def _estimate_sizes(checkpoint: Checkpoint, plan: Plan) -> tuple[int, int]:
+def _estimate_sizes(checkpoint: Checkpoint, plan: Plan, rows: int) -> tuple[int, int]:
     """The bytes of a text graph, which is held whole while it is written, and of the bundle."""
     counts = {name: math.prod(shape) for name, shape in checkpoint.weights.shapes.items()}
-    table = counts.pop(shapes.EMBEDDINGS)
+    table = counts.pop(shapes.EMBEDDINGS) // checkpoint.parts.vocab_size * rows
     tower = sum(count for name, count in counts.items() if name.startswith("visual."))
     text = (sum(counts.values()) - tower) * BYTES_A_WEIGHT[plan.weights]
-    return text, 2 * table + text * len(plan.text_buckets) + 4 * tower * len(plan.vision_buckets)
+    others = (2 * table + 4 * tower * len(plan.vision_buckets)) // (2 if plan.compact else 1)
+    return text, text * max(1, len(plan.text_buckets)) + others
 
 
-def _write_tables(checkpoint: Checkpoint, folder: Path) -> None:
-    ids = np.arange(checkpoint.parts.vocab_size, dtype=np.int32)
-    with (folder / layout.EMBEDDING_TABLE).open("wb") as file:
+def _write_embeddings(checkpoint: Checkpoint, folder: Path, ids: Ints, compact: bool) -> None:
+    scales = []
+    with (folder / (layout.INT8_TABLE if compact else layout.EMBEDDING_TABLE)).open("wb") as file:
         for start in range(0, len(ids), _ROWS_AT_ONCE):
             rows = checkpoint.weights.rows(shapes.EMBEDDINGS, ids[start : start + _ROWS_AT_ONCE])
             require_in_range(shapes.EMBEDDINGS, rows, np.float16)
-            file.write(rows.astype("<f2").data)
+            if compact:
+                stored = quantize(rows)
+                file.write(stored.integers.data)
+                scales.append(stored.scales)
+            else:
+                file.write(rows.astype("<f2").data)
+    if compact:
+        (folder / layout.SCALE_TABLE).write_bytes(np.concatenate(scales).astype("<f2").tobytes())
+
+
+def _write_tables(checkpoint: Checkpoint, folder: Path) -> None:
     for name, table in {
         layout.POSITION_TABLE: checkpoint.weights[shapes.POSITION_TABLE],
         layout.READOUT_TABLE: checkpoint.parts.readout,

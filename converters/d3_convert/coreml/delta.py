@@ -4,6 +4,7 @@ For each token and head: `S = exp(g) S`, then `S += k (beta (v - S'k))'`, and th
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,29 +22,63 @@ _UP_TO = np.tri(CHUNK, dtype=np.float32)
 _BEFORE = np.tri(CHUNK, k=-1, dtype=np.float32)
 
 
+class Memory(NamedTuple):
+    """What a layer keeps of the tokens so far."""
+
+    recent: Var  # the convolution's last inputs, `[taps - 1, 1, width]`
+    state: Var  # `[1, heads, key width, value width]`
+
+
 def delta_net(graph: Graph, config: TextConfig, x: Var, pick: Var | None = None) -> Var:
     """`[tokens, hidden]` to the same, or only to the token that the one-hot `pick` marks."""
-    tokens, heads = x.shape[0], config.linear_num_value_heads
+    out, _ = delta_mix(graph, config, *delta_inputs(graph, x))
+    if pick is not None:
+        x, out = graph.product(pick, x), graph.product(pick, out)
+    return delta_output(graph, x, out)
+
+
+def delta_inputs(graph: Graph, x: Var) -> list[Var]:
+    return [graph.project(x, f"in_proj_{name}") for name in ("qkv", "b", "a")]
+
+
+def delta_mix(
+    graph: Graph, config: TextConfig, qkv: Var, b: Var, a: Var, past: Memory | None = None
+) -> tuple[Var, Memory]:
+    """The part that works across tokens, on `[tokens, width]` or `[tokens, prompts, width]`.
+
+    To the scan, several prompts are just more heads. Each of them continues from `past`.
+    """
+    tokens, prompts = qkv.shape[0], math.prod(qkv.shape[1:-1])
     key_dim, value_dim = config.linear_key_head_dim, config.linear_value_head_dim
-    mixed = silu(graph, _convolve(graph / "conv1d", graph.project(x, "in_proj_qkv")))
+    taps = graph["conv1d.weight"][:, 0].T
+    if past is None:
+        padded, start = graph.pad_rows(qkv, len(taps) - 1, 0), None
+    else:
+        recent = graph.tile(x=past.recent, reps=[1, prompts, 1])
+        padded = graph.join([recent, qkv])
+        start = graph.tile(x=past.state, reps=[1, prompts, 1, 1])
+    mixed = silu(graph, _convolve(graph / "conv1d", qkv, padded, taps))
     widths = [config.linear_key_width, config.linear_key_width, config.linear_value_width]
     q, k, v = graph.split(x=mixed, split_sizes=widths, axis=-1)
     q, k = (_keys_for_every_head(graph, config, part) for part in (q, k))
     lift = query_lift(key_dim)
-    out = scan(
+    out, state = scan(
         graph / "scan",
         q=graph.mul(x=q, y=lift / math.sqrt(key_dim)),
         k=k,
-        v=graph.reshape(x=v, shape=[tokens, heads, value_dim]),
-        beta=graph.sigmoid(x=graph.project(x, "in_proj_b")),
-        log_decay=log_decay(graph, graph.project(x, "in_proj_a")),
+        v=graph.reshape(x=v, shape=[tokens, -1, value_dim]),
+        beta=graph.reshape(x=graph.sigmoid(x=b), shape=[tokens, -1]),
+        log_decay=graph.reshape(x=log_decay(graph, a), shape=[tokens, -1]),
+        start=start,
     )
     out = rms_norm(graph / "norm", out, graph["norm.weight"], config.rms_norm_eps * lift**2)
-    out = graph.reshape(x=out, shape=[tokens, config.linear_value_width])
-    if pick is not None:
-        x, out = graph.product(pick, x), graph.product(pick, out)
+    out = graph.reshape(x=out, shape=[-1, config.linear_value_width])
+    return out, Memory(graph.part(padded, 0, tokens, len(taps) - 1), state)
+
+
+def delta_output(graph: Graph, x: Var, mixed: Var) -> Var:
     gate = silu(graph, graph.project(x, "in_proj_z"))
-    return graph.project(graph.mul(x=out, y=gate), "out_proj")
+    return graph.project(graph.mul(x=mixed, y=gate), "out_proj")
 
 
 def query_lift(key_dim: int) -> float:
@@ -60,8 +95,14 @@ def log_decay(graph: Graph, a: Var) -> Var:
     return graph.mul(x=graph.minimum(x=steps, y=longest), y=-rates)
 
 
-def scan(graph: Graph, q: Var, k: Var, v: Var, beta: Var, log_decay: Var) -> Var:
-    """`q`, `k` and `v` are `[tokens, heads, width]`, and the others `[tokens, heads]`."""
+def scan(
+    graph: Graph, q: Var, k: Var, v: Var, beta: Var, log_decay: Var, start: Var | None = None
+) -> tuple[Var, Var]:
+    """The outputs, and the state that `start`, or else an empty one, has become.
+
+    `q`, `k` and `v` are `[tokens, heads, width]`, and the next two `[tokens, heads]`. Ops that no
+    output needs are not saved, so the last state costs nothing unless it is used.
+    """
     tokens, heads, width = v.shape
     q, k, v, beta, log_decay = (_in_chunks(graph, x) for x in (q, k, v, beta, log_decay))
     decay = decay_between(graph, log_decay)
@@ -71,19 +112,21 @@ def scan(graph: Graph, q: Var, k: Var, v: Var, beta: Var, log_decay: Var) -> Var
     # What each token writes, and below what it reads, if its chunk starts from an empty state.
     written = graph.product(solver, graph.mul(x=v, y=beta))
     reads = graph.mul(x=graph.product(q, k, flip_y=True), y=decay)
-    if tokens <= CHUNK:
-        out = graph.product(reads, written)
-    else:
-        from_start = graph.exp(x=graph.product(_UP_TO, log_decay))
-        erased = graph.product(solver, graph.mul(x=weighted_keys, y=from_start))
-        to_end = graph.transpose(x=graph.part(decay, 2, CHUNK - 1, 1), perm=[0, 1, 3, 2])
-        survival = graph.part(from_start, 2, CHUNK - 1, 1)
-        states = _starting_states(graph, graph.mul(x=k, y=to_end), written, erased, survival)
+    from_start = graph.exp(x=graph.product(_UP_TO, log_decay))
+    erased = graph.product(solver, graph.mul(x=weighted_keys, y=from_start))
+    to_end = graph.transpose(x=graph.part(decay, 2, CHUNK - 1, 1), perm=[0, 1, 3, 2])
+    survival = graph.part(from_start, 2, CHUNK - 1, 1)
+    *before, end = _states(graph, graph.mul(x=k, y=to_end), written, erased, survival, start)
+    if before:
+        empty = [graph.constant(np.zeros(end.shape))] if start is None else []
+        states = graph.join([*empty, *before])
         written = graph.sub(x=written, y=graph.product(erased, states))
         remembered = graph.product(graph.mul(x=q, y=from_start), states)
         out = graph.add(x=remembered, y=graph.product(reads, written))
+    else:
+        out = graph.product(reads, written)
     out = graph.transpose(x=out, perm=[0, 2, 1, 3])
-    return graph.part(graph.reshape(x=out, shape=[-1, heads, width]), 0, 0, tokens)
+    return graph.part(graph.reshape(x=out, shape=[-1, heads, width]), 0, 0, tokens), end
 
 
 def decay_between(graph: Graph, log_decay: Var) -> Var:
@@ -115,22 +158,23 @@ def _joints(width: int) -> Floats:
     return np.asarray((block[:, None] == block + 1) & (block % 2 == 0), np.float32)
 
 
-def _starting_states(graph: Graph, keys: Var, written: Var, erased: Var, survival: Var) -> Var:
-    """The state before each chunk. A chunk turns S into `carry @ S + fresh`; both are formed for
-    all chunks at once, which leaves two ops a chunk to run in series."""
-    chunks, heads, _, key_dim = keys.shape
+def _states(
+    graph: Graph, keys: Var, written: Var, erased: Var, survival: Var, start: Var | None
+) -> list[Var]:
+    """Any `start`, then the state after each chunk. A chunk turns S into `carry @ S + fresh`; both
+    are formed for all chunks at once, which leaves two ops a chunk to run in series."""
+    chunks, _, _, key_dim = keys.shape
 
-    def each_but_last(x: Var) -> list[Var]:
-        return list(graph.split(x=x, split_sizes=[1] * chunks, axis=0))[:-1]
+    def each(x: Var) -> list[Var]:
+        return [x] if chunks == 1 else list(graph.split(x=x, split_sizes=[1] * chunks, axis=0))
 
-    fresh = each_but_last(graph.product(keys, written, flip_x=True))
+    fresh = each(graph.product(keys, written, flip_x=True))
     kept = graph.mul(x=survival, y=np.eye(key_dim))
-    carry = each_but_last(graph.sub(x=kept, y=graph.product(keys, erased, flip_x=True)))
-    states = fresh[:1]
-    for index in range(1, chunks - 1):
-        states.append(graph.add(x=graph.product(carry[index], states[-1]), y=fresh[index]))
-    empty = graph.constant(np.zeros((1, heads, key_dim, written.shape[-1])))
-    return graph.concat(values=[empty, *states], axis=0, interleave=False)
+    carry = each(graph.sub(x=kept, y=graph.product(keys, erased, flip_x=True)))
+    states = [] if start is None else [start]
+    for step, new in zip(carry, fresh, strict=True):
+        states.append(graph.add(x=graph.product(step, states[-1]), y=new) if states else new)
+    return states
 
 
 def _in_chunks(graph: Graph, x: Var) -> Var:
@@ -141,11 +185,9 @@ def _in_chunks(graph: Graph, x: Var) -> Var:
     return graph.transpose(x=chunks, perm=[0, 2, 1, 3])
 
 
-def _convolve(graph: Graph, x: Var) -> Var:
+def _convolve(graph: Graph, x: Var, padded: Var, taps: Floats) -> Var:
     """The causal depthwise convolution, as a sum of shifted copies."""
-    taps, tokens = graph["weight"][:, 0].T, x.shape[0]
-    padded = graph.pad_rows(x, len(taps) - 1, 0)
-    total = graph.mul(x=x, y=taps[-1])
+    tokens, total = x.shape[0], graph.mul(x=x, y=taps[-1])
     for start, tap in enumerate(taps[:-1]):
         total = graph.add(x=total, y=graph.mul(x=graph.part(padded, 0, start, tokens), y=tap))
     return total

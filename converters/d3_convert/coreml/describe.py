@@ -9,24 +9,21 @@ import numpy as np
 
 from d3_apple._backends.coreml.feeds import repeated_patches
 from d3_apple._checkpoints.checkpoint import BUNDLE_KEY, Checkpoint
-from d3_apple._checkpoints.coreml_bundle import (
-    BUNDLE_CONFIG,
-    FORMAT_VERSION,
-    PATCH_GEOMETRY,
-    PIXEL_SCALING,
-)
+from d3_apple._checkpoints.coreml_bundle import BUNDLE_CONFIG, PATCH_GEOMETRY, PIXEL_SCALING
 from d3_apple._checkpoints.hub import commit_of
 from d3_apple._checkpoints.manifest import sha256
 from d3_apple._checkpoints.shapes import EMBEDDINGS
 from d3_apple._core.errors import CheckpointError
-from d3_apple._core.types import Floats
+from d3_apple._core.types import Floats, Ints
 from d3_apple._host.prompts.template import SYSTEM
 from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import IMAGE_MAX_PIXELS, IMAGE_MIN_PIXELS, PATCH
+from d3_apple._watch.rules import table_of
 
 from . import reference
+from .needs import Needs
 from .plan import Plan
-from .rounding import RoundedWeights
+from .rounding import RoundedWeights, quantize
 
 # Relative distances. Rounding every op to float16 moves the text graph by about 0.01 and the tower
 # by about 0.001. A GPU may also accumulate in float16, or use it inside a float32 graph.
@@ -39,16 +36,32 @@ _PROMPT = (
     "Reply with only the code of the best option.<|im_end|>\n"
     "<|im_start|>assistant\n<think>\n\n</think>\n\n"
 )
+_LOOK_PROMPTS = 3  # enough to tell a question from its neighbours; each costs a forward pass
 _GRID = (2, 2)
 _PATCH_VALUES = 101  # a prime, so that no two patches are alike
 _NUMBER_LIST = re.compile(r"\[\n[-+\d.e,\s]+\]")
 
 
-def describe(checkpoint: Checkpoint, plan: Plan, weights: RoundedWeights) -> dict[str, Any]:
+def describe(
+    checkpoint: Checkpoint,
+    tokenizer: Tokenizer,
+    plan: Plan,
+    needs: Needs | None,
+    weights: RoundedWeights,
+) -> dict[str, Any]:
     """The whole config, but for the checksums."""
     parts, text, vision = checkpoint.parts, checkpoint.config.text, checkpoint.config.vision
-    tokenizer = Tokenizer(parts.tokenizer_path, parts.added_tokens)
     most_pixels = min(IMAGE_MAX_PIXELS, plan.vision_buckets[-1] * PATCH**2)
+    for_rules: dict[str, Any] = {}
+    if needs:
+        for_rules = {
+            "look": vars(needs.look),
+            "rules": {name: table_of(rule) for name, rule in plan.rules.items()},
+            "embedding_ids": needs.token_ids.tolist(),
+        }
+        recorded = {"look": _look_reference(checkpoint, needs, plan, weights)}
+    else:
+        recorded = {"text": _text_reference(checkpoint, tokenizer, plan, weights)}
     return {
         "model_name": parts.name,
         "codes": parts.decision.codes,
@@ -58,7 +71,7 @@ def describe(checkpoint: Checkpoint, plan: Plan, weights: RoundedWeights) -> dic
         "vision_end_token_id": tokenizer.control("<|vision_end|>"),
         "hidden_size": text.hidden_size,
         "vocab_size": text.vocab_size,
-        "text_buckets": plan.text_buckets,
+        "text_buckets": () if needs else plan.text_buckets,
         "vision_buckets": plan.vision_buckets,
         "rope": vars(text.rope),
         "vision": {
@@ -75,17 +88,15 @@ def describe(checkpoint: Checkpoint, plan: Plan, weights: RoundedWeights) -> dic
         },
         "temperature": parts.decision.temperature,
         BUNDLE_KEY: {
-            "format_version": FORMAT_VERSION,
+            "format_version": 2 if plan.compact else 1,
             "source_revision": commit_of(checkpoint.folder),
             "weights": plan.weights,
             "attention_mode": parts.decision.attention_mode,
             "max_length": parts.decision.max_length,
             "added_tokens": dict(sorted(tokenizer.controls.items(), key=lambda item: item[1])),
+            **for_rules,
             "checksums": {},
-            "reference": {
-                "text": _text_reference(checkpoint, tokenizer, plan, weights),
-                "vision": _vision_reference(checkpoint),
-            },
+            "reference": {**recorded, "vision": _vision_reference(checkpoint, plan)},
         },
     }
 
@@ -105,27 +116,44 @@ def write_config(folder: Path, config: dict[str, Any]) -> None:
 def _text_reference(
     checkpoint: Checkpoint, tokenizer: Tokenizer, plan: Plan, weights: RoundedWeights
 ) -> dict[str, Any]:
-    if tokenizer.size > checkpoint.parts.vocab_size:
-        raise CheckpointError(
-            f"{checkpoint.parts.tokenizer_path} has more tokens than the model; use the model's own"
-        )
     ids = tokenizer.encode(_PROMPT, controls=True)[-plan.text_buckets[0] :]
-    rows = checkpoint.weights.rows(EMBEDDINGS, np.array(ids))
-    causal = checkpoint.parts.decision.attention_mode == "causal"
-    with np.errstate(all="ignore"):
-        rows = rows.astype(np.float16).astype(np.float32)
-        output = reference.final_state(weights, checkpoint.config.text, rows, causal=causal)
+    return {"token_ids": ids, **_final_states(checkpoint, [np.array(ids)], plan, weights)}
+
+
+def _look_reference(
+    checkpoint: Checkpoint, needs: Needs, plan: Plan, weights: RoundedWeights
+) -> dict[str, Any]:
+    suffixes = needs.suffixes[: min(_LOOK_PROMPTS, needs.look.questions)]
+    prompts = [np.concatenate([needs.prefix, suffix]) for suffix in suffixes]
+    return {
+        "prefix_ids": needs.prefix.tolist(),
+        "suffix_ids": [suffix.tolist() for suffix in suffixes],
+        **_final_states(checkpoint, prompts, plan, weights),
+    }
+
+
+def _final_states(
+    checkpoint: Checkpoint, prompts: list[Ints], plan: Plan, weights: RoundedWeights
+) -> dict[str, Any]:
+    causal, states = checkpoint.parts.decision.attention_mode == "causal", []
+    for ids in prompts:
+        rows = checkpoint.weights.rows(EMBEDDINGS, ids)
+        with np.errstate(all="ignore"):
+            stored = quantize(rows).values() if plan.compact else rows.astype(np.float16)
+            rows = stored.astype(np.float32)
+            states.append(
+                reference.final_state(weights, checkpoint.config.text, rows, causal=causal)
+            )
     tolerance = _FLOAT32_TOLERANCE if plan.weights == "fp32" else _FLOAT16_TOLERANCE
-    return {"token_ids": ids, "output": _recorded(output, checkpoint), "tolerance": tolerance}
+    return {"output": _recorded(np.stack(states), checkpoint), "tolerance": tolerance}
 
 
-def _vision_reference(checkpoint: Checkpoint) -> dict[str, Any]:
+def _vision_reference(checkpoint: Checkpoint, plan: Plan) -> dict[str, Any]:
     values = np.random.default_rng(0).integers(-128, 129, _PATCH_VALUES) / 128
     patches = repeated_patches(values.astype(np.float32), _GRID).values
     with np.errstate(all="ignore"):
-        output = reference.vision_tokens(
-            checkpoint.weights, checkpoint.config.vision, patches, _GRID
-        )
+        weights = RoundedWeights(checkpoint.weights, "fp32", halved=plan.compact)
+        output = reference.vision_tokens(weights, checkpoint.config.vision, patches, _GRID)
     return {
         "grid": _GRID,
         "values": values.tolist(),

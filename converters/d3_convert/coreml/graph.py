@@ -53,6 +53,10 @@ class Graph:
             weight = inner.constexpr_blockwise_shift_scale(
                 data=self._builder.const(val=stored.integers), scale=stored.scales
             )
+        elif stored.dtype != self._weights.dtype:
+            weight = inner.constexpr_cast(
+                source_val=self._builder.const(val=stored), output_dtype="fp32"
+            )
         else:
             weight = self._builder.const(val=stored)
         offsets = inner["bias"] if bias else np.zeros(weight.shape[0])
@@ -65,6 +69,10 @@ class Graph:
         begin, size = [0] * x.rank, list(x.shape)
         begin[axis], size[axis] = start, count
         return x if count == x.shape[axis] else self.slice_by_size(x=x, begin=begin, size=size)
+
+    def join(self, parts: list[Var]) -> Var:
+        """One after another along the first axis."""
+        return parts[0] if len(parts) == 1 else self.concat(values=parts, axis=0, interleave=False)
 
     def pad_rows(self, x: Var, before: int, after: int) -> Var:
         widths = [before, after] + [0, 0] * (x.rank - 1)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from d3_apple._checkpoints.shapes import POSITION_TABLE
 from d3_apple._core.errors import CheckpointError
 from d3_apple._core.types import Floats
 
@@ -13,6 +14,8 @@ _INT8_MAX = 127
 _SMALLEST_SCALE = 2.0**-14  # below this float16 is subnormal, which some hardware flushes to zero
 # These feed exponentials, and have one row a head, so 8 bits would cost much and save nothing.
 _NEVER_INT8 = ("in_proj_a.weight", "in_proj_b.weight")
+# A convolution's kernel, which the tower uses as a matrix.
+_PATCH_KERNEL = "visual.patch_embed.proj.weight"
 
 
 class Tensors(Protocol):
@@ -26,31 +29,39 @@ class Int8:
     integers: NDArray[np.int8]
     scales: NDArray[np.float16]
 
+    def values(self) -> Floats:
+        return self.integers.astype(np.float32) * self.scales.astype(np.float32)
+
 
 class RoundedWeights:
     """`matrix` gives what a graph stores, and indexing gives the values that this stands for."""
 
-    def __init__(self, source: Tensors, weights: str) -> None:
+    def __init__(self, source: Tensors, weights: str, *, halved: bool = False) -> None:
+        """`halved` stores a float32 graph's matrices in float16."""
         self.source = source
         self.dtype: type[np.floating[Any]] = np.float32 if weights == "fp32" else np.float16
+        self._stored_as = np.float16 if halved else self.dtype
         self._int8 = weights == "int8"
         self._matrices: dict[str, Int8 | NDArray[Any]] = {}  # every bucket stores the same ones
 
     def __getitem__(self, name: str) -> Floats:
-        if name not in self._matrices and (values := self.source[name]).ndim != 2:
-            return values
+        if name not in self._matrices:
+            values = self.source[name]
+            if name != _PATCH_KERNEL and (values.ndim != 2 or name == POSITION_TABLE):
+                return values
         stored = self.matrix(name)
         if isinstance(stored, Int8):
-            stored = (stored.integers * stored.scales.astype(np.float32)).astype(np.float16)
+            stored = stored.values().astype(np.float16)
         return stored.astype(np.float32, copy=False)
 
     def matrix(self, name: str) -> Int8 | NDArray[Any]:
         if name not in self._matrices:
             values = self.source[name]
-            require_in_range(name, values, self.dtype)
+            values = values.reshape(len(values), -1)
+            require_in_range(name, values, self._stored_as)
             as_int8 = self._int8 and not name.endswith(_NEVER_INT8)
             self._matrices[name] = (
-                quantize(values) if as_int8 else values.astype(self.dtype, copy=False)
+                quantize(values) if as_int8 else values.astype(self._stored_as, copy=False)
             )
         return self._matrices[name]
 

@@ -1,6 +1,6 @@
 """The vision tower: from padded patches to prompt tokens.
 
-It stays in float32, because towers of this family are reported to overflow float16.
+However it is stored, it computes in float32: towers of its family are reported to overflow float16.
 """
 
 import math
@@ -11,15 +11,17 @@ from d3_apple._media.visuals import MERGE, PATCH_VALUES
 
 from .attention import attend, by_head, by_token, rotate
 from .graph import Graph, Var, save_graph
-from .rounding import RoundedWeights, Tensors
+from .rounding import RoundedWeights
 
 _NORM_EPS = 1e-6
 
 
-def save_vision_graph(path: Path, config: VisionConfig, weights: Tensors, bucket: int) -> None:
+def save_vision_graph(
+    path: Path, config: VisionConfig, weights: RoundedWeights, bucket: int
+) -> None:
     def build(graph: Graph, patches: Var, pos_embeds: Var, cos: Var, sin: Var, mask: Var) -> Var:
         tower = graph / "visual"
-        x = tower.add(x=_embed(tower / "patch_embed" / "proj", patches), y=pos_embeds)
+        x = tower.add(x=(tower / "patch_embed").project(patches, "proj", bias=True), y=pos_embeds)
         for index in range(config.depth):
             block = tower / "blocks" / index
             normed = _norm(block / "norm1", x)
@@ -37,12 +39,7 @@ def save_vision_graph(path: Path, config: VisionConfig, weights: Tensors, bucket
         "sin": (bucket, config.head_dim),
         "mask": (1, 1, bucket, bucket),
     }
-    save_graph(path, RoundedWeights(weights, "fp32"), inputs, "tokens", build)
-
-
-def _embed(graph: Graph, patches: Var) -> Var:
-    weight = graph["weight"].reshape(-1, PATCH_VALUES)
-    return graph.linear(x=patches, weight=weight, bias=graph["bias"])
+    save_graph(path, weights, inputs, "tokens", build)
 
 
 def _attention(graph: Graph, config: VisionConfig, x: Var, cos: Var, sin: Var, mask: Var) -> Var:

@@ -49,6 +49,7 @@ class Prompts:
     positions: Ints  # [tokens of the longest prompt, 3]; suffixes are text, so all share them
     media_slots: Ints  # the tokens of the prefix that `features` replace
     features: Sequence[Floats]
+    overhang: int = 0  # the tokens of the blank line after the state, which start every suffix
 
     def embed_prefix(self, embed: Callable[[Ints], Floats]) -> Floats:
         """`embed` must return a fresh array."""
@@ -72,6 +73,7 @@ class Backend(ABC):
     layer_count: int = 0  # how many layers `forward` can report
     max_pair_pixels: int | None = None  # the largest image or frame that `encode` takes
     gains_by_batching: bool = False  # whether prompts cost less together than one after another
+    prompts_a_call: int = 1  # fewer than this cost as much
 
     @abstractmethod
     def encode(self, pairs: Sequence[FramePair]) -> list[Floats]:
@@ -86,6 +88,10 @@ class Backend(ABC):
 
     def refuse_length(self, tokens: int) -> str | None:
         """Why a prompt of this length cannot run here, if it cannot."""
+        return None
+
+    def refuse_words(self, prefix: Ints, suffix: Ints) -> str | None:
+        """Why this state or question cannot run here, whatever the prompt's length."""
         return None
 
 

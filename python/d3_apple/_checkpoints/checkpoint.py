@@ -1,8 +1,9 @@
 """A model folder, opened: what the host needs, and the backbone that a backend runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class HostParts:
     tokenizer_path: Path
     added_tokens: Mapping[str, int]
     vocab_size: int
+    rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # see `ModelInfo`
 
 
 @dataclass(frozen=True)

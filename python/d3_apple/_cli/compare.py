@@ -58,10 +58,10 @@ def compare(
       d3 compare upstream.json http://127.0.0.1:8000
     """
     from .._media import MediaOptions
-    from .._tools.compare.cases import builtin_cases, read_cases
+    from .._tools.compare.cases import read_cases
     from .._tools.compare.comparison import compare_targets, run_target
     from .._tools.compare.recording import recordable
-    from .._tools.compare.targets import Target, use_full_float32
+    from .._tools.compare.targets import Target, use_full_float32, usual_cases
 
     if candidate is None and record is None:
         raise BadParameter("give a second target, or --record FILE to save this one's answers")
@@ -71,7 +71,7 @@ def compare(
     media = MediaOptions(max_pixels, like_upstream, ModelFlags(limit=limit).limits())
     typed = [reference] if candidate is None else [reference, candidate]
     targets = [Target.parse(target, media, trusted=trust_remote_code) for target in typed]
-    cases = builtin_cases() if requests is None else read_cases(requests, media.limits)
+    cases = usual_cases(targets) if requests is None else read_cases(requests, media.limits)
     record = record and recordable(record)
     for target in targets:
         target.check(cases)

@@ -42,8 +42,16 @@ def coreml(
         Option(metavar="N,N", help="Image sizes, in 16 x 16 patches. [default: 320,1536,3072]"),
     ] = None,
     preset: Annotated[
-        str, Option(help="default, or camera: one bucket of each kind, for a 2-second look.")
+        str,
+        Option(
+            help="default; camera: one bucket of each kind, for a 2-second look; or phone: "
+            "the same, stored smaller."
+        ),
     ] = "default",
+    rules: Annotated[
+        str | None,
+        Option(metavar="FILE", help="With --preset phone: ask only these rules, eight a call."),
+    ] = None,
     revision: Revision = None,
     json: Json = False,
 ) -> None:
@@ -56,7 +64,12 @@ def coreml(
     buckets: dict[str, Any] = {
         name: _sizes(name, sizes) for name, sizes in given.items() if sizes is not None
     }
-    plan = replace(PRESETS[preset], weights=weights, **buckets)
+    plan = PRESETS[preset]
+    if rules is not None:
+        from .._watch.rules import read_rules
+
+        plan = replace(plan, text_buckets=(), rules=read_rules(rules))
+    plan = replace(plan, weights=weights, **buckets)
     require_writer()  # before any download
     checkpoint = _open(model, revision)
     folder = _destination(output, "mlpackages", checkpoint)

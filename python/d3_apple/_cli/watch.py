@@ -30,7 +30,9 @@ def watch(
     noul: Annotated[
         list[str] | None, Option(metavar="QUESTION", help="Watch for a yes. Repeat as needed.")
     ] = None,
-    rules: Annotated[str | None, Option(metavar="FILE", help="Rules in TOML.")] = None,
+    rules: Annotated[
+        str | None, Option(metavar="FILE", help="Rules in TOML. [default: the bundle's own]")
+    ] = None,
     window: Annotated[float, Option(metavar="SECONDS", help="How much each look covers.")] = 2,
     step: Annotated[float, Option(metavar="SECONDS", help="The time between looks.")] = 1,
     rate: Annotated[float, Option(metavar="FPS", help="Frames a second for the model.")] = 2,
@@ -95,7 +97,7 @@ def watch(
         raise BadParameter("give one source, and put quotes around a question or a URL")
     if (mask or show_gate) and skip_still is None:
         raise BadParameter("--mask and --show-gate belong to the motion gate; add --skip-still 60")
-    named = _rules(rules, noul or [])
+    named = _rules(rules, noul or [], flags)
     check_seconds("--timeout", timeout)
     settings = Settings(
         window=window,
@@ -124,10 +126,14 @@ def _typed_beside_config(context: Context, flags: ModelFlags) -> set[str]:
     return typed
 
 
-def _rules(file: str | None, questions: list[str]) -> "dict[str, Rule]":
-    from .._watch.rules import as_rules, read_rules
+def _rules(file: str | None, questions: list[str], flags: ModelFlags) -> "dict[str, Rule]":
+    from .._watch.rules import as_rules, from_tables, read_rules
 
     if file is None and not questions:
+        from .._load import bundled_rules
+
+        if tables := bundled_rules(flags.model, flags.revision):
+            return from_tables(tables)
         raise BadParameter('say what to watch for, with --noul "QUESTION" or --rules FILE')
     written = {} if file is None else read_rules(file)
     asked = {f"noul{number}": question for number, question in enumerate(questions, start=1)}

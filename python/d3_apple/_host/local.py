@@ -49,6 +49,7 @@ class LocalModel(Model):
             options.permutation_average,
             parts.decision.max_length,
             engine.refuse_length,
+            engine.refuse_words,
         )
         self.info = ModelInfo(
             dtype=engine.dtype,
@@ -56,6 +57,7 @@ class LocalModel(Model):
             max_pixels=options.media.max_pixels,
             backend_pixels=engine.max_pair_pixels,
             max_input_tokens=min(limits.prompt_tokens, parts.decision.max_length or sys.maxsize),
+            rules=parts.rules,
         )
         self.runner = Runner(parts, engine, builder.system_prefix_length)
         self.scheduler = Scheduler(self.runner)

@@ -78,6 +78,7 @@ class Preparer:
     permutation_average: bool
     max_length: int | None
     refuse_length: Callable[[int], str | None]
+    refuse_words: Callable[[Ints, Ints], str | None]
 
     def __call__(
         self, state: object, questions: object, images: object = None, videos: object = None
@@ -106,7 +107,7 @@ class Preparer:
             prepared.prefix = self.builder.prefix(text, prepared.visuals)
             # Only now are the markers and timestamps around the media counted.
             for key, asked in prepared.asked.items():
-                prepared.questions[key] = self._within_length(asked, len(prepared.prefix.ids))
+                prepared.questions[key] = self._within_reach(asked, prepared.prefix.ids)
         return prepared
 
     def _ask(self, question: Question, text: Text | None, media: int) -> Asked | FailedAnswer:
@@ -133,6 +134,12 @@ class Preparer:
         if sum(lengths) > self.media.limits.request_tokens:
             found = f"the request's {len(lengths):,} prompts have at least {sum(lengths):,} tokens"
             raise over_limit(self.media.limits, "request_tokens", found)
+
+    def _within_reach(self, asked: Asked, prefix: Ints) -> Asked | FailedAnswer:
+        for suffix in asked.suffixes:
+            if reason := self.refuse_words(prefix, suffix):
+                return {"type": asked.question.type, "error": "invalid_question", "message": reason}
+        return self._within_length(asked, len(prefix))
 
     def _within_length(self, asked: Asked, prefix: int) -> Asked | FailedAnswer:
         tokens = prefix + max(map(len, asked.suffixes))

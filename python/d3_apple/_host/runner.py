@@ -82,6 +82,7 @@ class Runner:
             positions=np.concatenate([prefix.positions, following]),
             media_slots=prefix.media_slots,
             features=features or self._features(prepared),
+            overhang=len(overhang),
         )
         with prepared.stage("text"):
             return self._engine.forward(prompts, layers)
@@ -102,7 +103,8 @@ class Runner:
         turn: list[Ints] = []
         spent = 0
         for suffix in prepared.distinct_suffixes():
-            if turn and spent + each + len(suffix) > tokens:
+            fills_calls = len(turn) % self._engine.prompts_a_call == 0
+            if turn and fills_calls and spent + each + len(suffix) > tokens:
                 yield turn
                 turn, spent = [], 0
             turn.append(suffix)

@@ -10,6 +10,7 @@ from .._core.errors import RequestError, closest, naming
 from .._core.files import read_text, source_name
 from .._core.limits import Limits
 from .._core.questions import MAX_LEVELS, MAX_OPTIONS, check_value, probabilities_of
+from .._model import Model, info_of
 from .settings import as_box, check_seconds
 from .trigger import Trigger, checked_trigger
 
@@ -194,7 +195,7 @@ def read_rules(path: str | os.PathLike[str]) -> dict[str, Rule]:
             raise RequestError(f"unknown key {key!r}; {advice}")
         if not isinstance(tables, dict) or not tables:
             raise RequestError(f"there are no named rules; {_SHAPE}")
-        return as_rules({name: _rule(name, table) for name, table in tables.items()})
+        return from_tables(tables)
 
 
 def read_toml(text: str, version: int) -> dict[str, Any]:
@@ -228,6 +229,25 @@ def as_rules(rules: Rules) -> dict[str, Rule]:
             checked[name] = rule if isinstance(rule, Rule) else Rule(rule)
     parents_first(checked)
     return checked
+
+
+def rules_for(model: Model, rules: Rules | None) -> dict[str, Rule]:
+    """Those given, or else those that the model's bundle carries."""
+    if rules is not None:
+        return as_rules(rules)
+    if not (tables := info_of(model).rules):
+        raise RequestError("give some rules; only a bundle made with --rules has its own")
+    return from_tables(tables)
+
+
+def from_tables(tables: Mapping[str, object]) -> dict[str, Rule]:
+    return as_rules({name: _rule(name, table) for name, table in tables.items()})
+
+
+def table_of(rule: Rule) -> dict[str, Any]:
+    """What a rule file would say: the fields that are not at their defaults."""
+    given = {field: getattr(rule, field.name) for field in fields(rule)}
+    return {field.name: value for field, value in given.items() if value != field.default}
 
 
 def parents_first(rules: Mapping[str, Rule]) -> list[str]:

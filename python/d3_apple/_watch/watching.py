@@ -15,7 +15,7 @@ from .._model import Model
 from .evaluator import RuleEvaluator
 from .events import Event
 from .following import follow
-from .rules import Rules, as_rules
+from .rules import Rules, rules_for
 from .settings import TIMEOUT, Options, Settings, check_seconds
 from .trigger import is_number
 
@@ -23,7 +23,7 @@ from .trigger import is_number
 def watch(
     model: Model,
     source: int | str | os.PathLike[str],
-    rules: Rules,
+    rules: Rules | None = None,
     *,
     timeout: float = TIMEOUT,
     trust_certificate: str | None = None,
@@ -35,6 +35,7 @@ def watch(
         model: Any loaded model.
         source: A camera's number, a URL or a video file.
         rules: A rule file, or names with a `Rule` or just a yes-or-no question for each.
+            The default is those of a bundle that was converted with `--rules`.
         timeout: Seconds without an image after which a live source is offline.
         trust_certificate: The SHA-256 fingerprint of the camera's own certificate.
         window: Seconds that each look covers, 2 by default.
@@ -50,7 +51,7 @@ def watch(
     from .sources.address import find_source  # OpenCV loads only once there is a source to read.
 
     check_seconds("timeout", timeout)
-    settings, checked = Settings(**options), as_rules(rules)
+    settings, checked = Settings(**options), rules_for(model, rules)
     found = find_source(source, timeout, trust_certificate)
     return _wanted(follow(found, RuleEvaluator(model, checked, settings)), settings.looks)
 
@@ -58,9 +59,11 @@ def watch(
 class Watcher:
     """Watches frames that you supply, on one thread at a time. It takes `watch`'s keywords."""
 
-    def __init__(self, model: Model, rules: Rules, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, model: Model, rules: Rules | None = None, **options: Unpack[Options]
+    ) -> None:
         settings = Settings(**options)
-        self._evaluator = RuleEvaluator(model, as_rules(rules), settings)
+        self._evaluator = RuleEvaluator(model, rules_for(model, rules), settings)
         self._sampler, self._looks = self._evaluator.sampler, settings.looks
         self._latest = -math.inf
 

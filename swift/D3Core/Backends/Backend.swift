@@ -16,12 +16,14 @@ package protocol Backend: Sendable {
 /// One of a bundle's graphs, by the size of its bucket.
 package enum Graph: Hashable, Sendable, CustomStringConvertible {
     case text(tokens: Int)
+    case look(tokens: Int, questions: Int)
     case vision(patches: Int)
 
     /// The name of its file, less the extension.
     package var description: String {
         switch self {
         case .text(let tokens): "d3_E\(tokens)"
+        case .look(let tokens, _): "look_E\(tokens)"
         case .vision(let patches): "vision_P\(patches)"
         }
     }
@@ -29,9 +31,15 @@ package enum Graph: Hashable, Sendable, CustomStringConvertible {
     /// The name of its only output.
     package var output: String { isText ? "final" : "tokens" }
     /// How many hidden states that output holds.
-    package var rows: Int { if case .vision(let patches) = self { patches / 4 } else { 1 } }
+    package var rows: Int {
+        switch self {
+        case .text: 1
+        case .look(_, let questions): questions
+        case .vision(let patches): patches / 4
+        }
+    }
 
-    var isText: Bool { if case .text = self { true } else { false } }
+    var isText: Bool { if case .vision = self { false } else { true } }
 }
 
 /// All that ``GraphBackend`` asks of Core ML. It makes one call at a time.

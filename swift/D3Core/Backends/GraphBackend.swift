@@ -14,7 +14,8 @@ package actor GraphBackend: Backend {
     package init(bundle: ModelBundle, runner: any GraphRunner, savesMemory: Bool) throws {
         try bundle.checkGraphs()
         (config, self.runner, self.savesMemory) = (bundle.config, runner, savesMemory)
-        capacity = (config.textBuckets.reduce(0, max), config.visionBuckets.reduce(0, max))
+        let tokens = config.look?.tokens ?? config.textBuckets.reduce(0, max)
+        capacity = (tokens, config.visionBuckets.reduce(0, max))
         embeddings = try Embeddings(of: bundle)
         vision = try VisionInputs(of: bundle)
     }
@@ -41,6 +42,9 @@ package actor GraphBackend: Backend {
 
     package func forward(_ prompts: Prompts, features: [[Float]]) async throws -> [[Int]: [Float]] {
         let suffixes = prompts.questions.values.map(\.suffix)
+        if let look = config.look {
+            return try await forward(suffixes, with: lookInputs(prompts.prefix, features, look))
+        }
         let longest = suffixes.map(\.count).max() ?? 0
         let byBucket = Dictionary(grouping: suffixes) { suffix in
             // With one text graph in memory, a second bucket would cost a reload at every request.
@@ -70,6 +74,31 @@ package actor GraphBackend: Backend {
 
     package func unload() async {
         await unload(loaded)
+    }
+
+    private func forward(_ suffixes: [[Int]], with shared: LookInputs) async throws
+        -> [[Int]: [Float]]
+    {
+        let (graph, width) = (shared.look.graph, config.hiddenSize)
+        try await load(graph)
+        var seen: Set<[Int]> = []
+        var waiting = suffixes.filter { seen.insert($0).inserted }[...]
+        var states: [[Int]: [Float]] = [:]
+        while !waiting.isEmpty {
+            let asked = Array(waiting.prefix(graph.rows))
+            let output = try await run(graph, shared.inputs(suffixes: asked))
+            for (row, suffix) in asked.enumerated() {
+                states[suffix] = Array(output[row * width..<(row + 1) * width])
+            }
+            waiting = waiting.dropFirst(asked.count)
+        }
+        return states
+    }
+
+    private func lookInputs(_ prefix: Prefix, _ features: [[Float]], _ look: BundleConfig.Look)
+        -> LookInputs
+    {
+        LookInputs(prefix, features: features, look: look, embeddings: embeddings, config: config)
     }
 
     private func textInputs(_ prefix: Prefix, _ features: [[Float]], _ bucket: Int) -> TextInputs {
@@ -108,6 +137,12 @@ package actor GraphBackend: Backend {
         case .text(let bucket):
             let inputs = textInputs(Prefix(), [], bucket).inputs(suffix: reference.ids)
             try reference.text.check(try await run(graph, inputs), from: graph)
+        case .look:
+            guard let look = config.look else { return }
+            var prefix = Prefix()
+            prefix.append(text: reference.ids)
+            let inputs = lookInputs(prefix, [], look).inputs(suffixes: reference.suffixes)
+            try reference.text.check(try await run(graph, inputs), from: graph, rows: graph.rows)
         case .vision(let bucket):
             let (grid, values) = (reference.grid, reference.patchValues)
             let inputs = vision.inputs(for: [grid], bucket: bucket) { _, patches in

@@ -51,6 +51,14 @@ package struct Tensor: Sendable {
         }
     }
 
+    /// A matrix's first rows, and the elements of the others.
+    func split(atRow count: Int) -> (head: Tensor, rest: [Float]) {
+        var head = Tensor([count, shape[1]], precision)
+        let end = head.bytes.count
+        head.bytes = Array(bytes[..<end])
+        return (head, bytes[end...].withUnsafeBytes(precision.decode))
+    }
+
     /// Lends out the elements of a float32 tensor, to be filled in place.
     mutating func withFloats(_ body: (UnsafeMutablePointer<Float>) -> Void) {
         precondition(precision == .float32)

@@ -17,14 +17,13 @@ struct TextInputs {
         self.embeddings = embeddings
         self.bucket = bucket
         prefixLength = prefix.ids.count
-        rotary = Self.rotary(config.rope, prefix.positions(upTo: bucket)).inputs(
-            config.precision)
+        let positions = prefix.positions(upTo: bucket)
+        rotary = Rotary(config.rope, positions: positions, from: 0, rows: bucket)
+            .inputs(config.precision)
         shared = Tensor([1, bucket, config.hiddenSize], config.precision)
-        let padding = repeatElement(config.padID, count: bucket - prefixLength)
-        embeddings.write(prefix.ids + padding, to: &shared, row: 0)
-        for (start, tokens) in zip(prefix.mediaStarts, features) {
-            shared.write(tokens, at: start * config.hiddenSize)
-        }
+        embeddings.write(prefix, features: features, to: &shared, row: 0)
+        let padding = [Int](repeating: config.padID, count: bucket - prefixLength)
+        embeddings.write(padding, to: &shared, row: prefixLength)
     }
 
     func inputs(suffix: [Int]) -> [String: Tensor] {
@@ -37,37 +36,56 @@ struct TextInputs {
         last.write([1], at: length - 1)
         return rotary.merging(["hidden": hidden, "key_valid": valid, "last_onehot": last]) { $1 }
     }
-
-    /// The frequencies take a position's time, row and column in turn.
-    private static func rotary(_ rope: BundleConfig.Rope, _ positions: [Position]) -> Rotary {
-        let frequencies = Rotary.frequencies(theta: rope.theta, count: rope.width / 2)
-        let axes = frequencies.indices.map { $0 < 3 * rope.sections[$0 % 3] ? $0 % 3 : 0 }
-        var rotary = Rotary(rows: positions.count, width: rope.width)
-        for (row, position) in positions.enumerated() {
-            rotary.set(row: row) { Float(position[axes[$0]]) * frequencies[$0] }
-        }
-        return rotary
-    }
 }
 
 /// The table of token embeddings, which stays on disk.
 struct Embeddings: Sendable {
     private let table: Data
+    /// A float16 for each row, if the table is int8.
+    private let scales: Data?
+    private let rows: [Int: Int]?
     private let width: Int
 
     init(of bundle: ModelBundle) throws {
-        width = bundle.config.hiddenSize
-        table = try bundle.table(
-            "embeddings.f16", rows: bundle.config.vocabularySize, columns: width, of: .float16)
+        (width, rows) = (bundle.config.hiddenSize, bundle.config.embeddingRows)
+        let count = rows?.count ?? bundle.config.vocabularySize
+        if bundle.config.version == 1 {
+            table = try bundle.table("embeddings.f16", rows: count, columns: width, bytesEach: 2)
+            scales = nil
+        } else {
+            table = try bundle.table("embeddings.i8", rows: count, columns: width, bytesEach: 1)
+            scales = try bundle.table("embedding_scales.f16", rows: count, columns: 1, bytesEach: 2)
+        }
     }
 
+    /// Writes a prefix, with `features` in place of its media runs.
+    func write(_ prefix: Prefix, features: [[Float]], to hidden: inout Tensor, row first: Int) {
+        write(prefix.ids, to: &hidden, row: first)
+        for (start, tokens) in zip(prefix.mediaStarts, features) {
+            hidden.write(tokens, at: (first + start) * width)
+        }
+    }
+
+    /// Each token must have an embedding, as ``PromptBuilder`` and ``Reference`` make sure.
     func write(_ ids: [Int], to hidden: inout Tensor, row first: Int) {
-        let length = width * Tensor.Precision.float16.size
+        let length = scales == nil ? 2 * width : width
         table.withUnsafeBytes { table in
             for (offset, id) in ids.enumerated() {
-                let row = UnsafeRawBufferPointer(rebasing: table[id * length..<(id + 1) * length])
-                hidden.write(row, of: .float16, at: (first + offset) * width)
+                let (row, place) = (rows?[id] ?? id, (first + offset) * width)
+                let bytes = UnsafeRawBufferPointer(
+                    rebasing: table[(row * length)...].prefix(length))
+                if let scale = scale(of: row) {
+                    hidden.write(bytes.map { Float(Int8(bitPattern: $0)) * scale }, at: place)
+                } else {
+                    hidden.write(bytes, of: .float16, at: place)
+                }
             }
+        }
+    }
+
+    private func scale(of row: Int) -> Float? {
+        scales?.withUnsafeBytes {
+            Half.value(of: $0.loadUnaligned(fromByteOffset: 2 * row, as: UInt16.self))
         }
     }
 }
@@ -83,6 +101,17 @@ struct Rotary {
         self.width = width
         cosines = [Float](repeating: 1, count: rows * width)
         sines = [Float](repeating: 0, count: rows * width)
+    }
+
+    /// For tokens from row `first` on. The frequencies take a position's time, row and column in
+    /// turn.
+    init(_ rope: BundleConfig.Rope, positions: [Position], from first: Int, rows: Int) {
+        self.init(rows: rows, width: rope.width)
+        let frequencies = Self.frequencies(theta: rope.theta, count: rope.width / 2)
+        let axes = frequencies.indices.map { $0 < 3 * rope.sections[$0 % 3] ? $0 % 3 : 0 }
+        for (row, position) in positions.enumerated() {
+            set(row: first + row) { Float(position[axes[$0]]) * frequencies[$0] }
+        }
     }
 
     static func frequencies(theta: Double, count: Int) -> [Float] {

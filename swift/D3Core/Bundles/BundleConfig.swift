@@ -18,11 +18,22 @@ struct BundleConfig: Sendable {
         let theta: Double
     }
 
+    /// The shape of the look graph, which answers several questions after one prefix.
+    struct Look {
+        let questions: Int
+        let prefixTokens: Int
+        let suffixTokens: Int
+
+        var tokens: Int { prefixTokens + suffixTokens }
+        var graph: Graph { .look(tokens: tokens, questions: questions) }
+    }
+
     struct Checksum {
         let bytes: Int
         let sha256: String
     }
 
+    let version: Int
     let name: String
     let codes: [String]
     let hiddenSize: Int
@@ -43,12 +54,22 @@ struct BundleConfig: Sendable {
     let checksums: [String: Checksum]
     let reference: Reference?
 
-    var graphs: [Graph] { textBuckets.map(Graph.text) + visionBuckets.map(Graph.vision) }
+    // Only a bundle made for its rules has these, and it has no text buckets.
+    let look: Look?
+    let rules: Keyed<Rule>
+    /// The row of each token that has an embedding.
+    let embeddingRows: [Int: Int]?
+
+    var graphs: [Graph] {
+        (look.map { [$0.graph] } ?? textBuckets.map(Graph.text)) + visionBuckets.map(Graph.vision)
+    }
 
     init(parsing data: Data) throws {
         let file = Field(value: try JSON(parsing: data), path: "")
         let ours = file["d3_apple"]
-        try Self.checkFormat(file)
+        version = try Self.checkedVersion(of: file)
+        let since2 = version > 1 ? ours : Field(value: .null, path: ours.path)
+        look = try since2["look"].optional(Look.init)
 
         name = try file["model_name"].string()
         codes = try file["codes"].list { try $0.string() }
@@ -60,7 +81,9 @@ struct BundleConfig: Sendable {
         let ids = 0...vocabularySize - 1
         padID = try file["pad_token_id"].integer(in: ids)
         temperature = try file["temperature"].optional { try $0.positive() } ?? 1
-        textBuckets = try file["text_buckets"].list { try $0.integer(in: 1...262_144) }.sorted()
+        textBuckets =
+            try look != nil
+            ? [] : file["text_buckets"].list { try $0.integer(in: 1...262_144) }.sorted()
         visionBuckets = try file["vision_buckets"].list {
             try $0.integer(in: 4...16_384, multipleOf: 4)
         }.sorted()
@@ -78,17 +101,38 @@ struct BundleConfig: Sendable {
         checksums = try ours["checksums"].members {
             try Checksum(bytes: $0["bytes"].integer(in: 0...Int.max), sha256: $0["sha256"].string())
         }
-        reference = try ours["reference"].optional { [textBuckets, visionBuckets] in
-            try Reference($0, ids: ids, tokens: textBuckets[0], patches: visionBuckets[0])
+        rules = try since2["rules"].optional(Rule.all) ?? [:]
+        embeddingRows = try since2["embedding_ids"].optional { [padID] field in
+            let kept = try field.list { try $0.integer(in: ids) }
+            guard zip(kept, kept.dropFirst()).allSatisfy(<), kept.contains(padID) else {
+                throw field.mustBe("ascending, and hold pad_token_id")
+            }
+            return Dictionary(uniqueKeysWithValues: zip(kept, kept.indices))
+        }
+        reference = try ours["reference"].optional {
+            [look, textBuckets, visionBuckets, embeddingRows] in
+            try Reference(
+                $0, look: look, tokens: textBuckets.first ?? 0, patches: visionBuckets[0]
+            ) { field in
+                let id = try field.integer(in: ids)
+                if let embeddingRows, embeddingRows[id] == nil {
+                    throw field.mustBe("among embedding_ids")
+                }
+                return id
+            }
         }
     }
 
+    func hasEmbeddings(for ids: [Int]) -> Bool {
+        embeddingRows.map { rows in ids.allSatisfy { rows[$0] != nil } } ?? true
+    }
+
     /// Refuses a bundle whose graphs expect other inputs than this host makes.
-    private static func checkFormat(_ file: Field) throws {
+    private static func checkedVersion(of file: Field) throws -> Int {
         let (ours, vision, image) = (file["d3_apple"], file["vision"], file["image"])
+        let version = try ours.optional { try $0["format_version"].integer(in: 1...Int.max) } ?? 1
         if ours.value != .null {
-            let version = try ours["format_version"].integer(in: 1...Int.max)
-            guard version == 1 else {
+            guard version <= 2 else {
                 throw D3Error(.bundle, "its format is version \(version); update this package")
             }
             try ours["weights"].require(oneOf: ["int8", "fp16", "fp32"])
@@ -104,6 +148,15 @@ struct BundleConfig: Sendable {
         {
             throw image["rescale"].mustBe("1/255")
         }
+        return version
+    }
+}
+
+extension BundleConfig.Look {
+    fileprivate init(_ field: Field) throws {
+        questions = try field["questions"].integer(in: 1...64)
+        prefixTokens = try field["prefix_tokens"].integer(in: 1...262_144)
+        suffixTokens = try field["suffix_tokens"].integer(in: 1...262_144)
     }
 }
 

@@ -39,9 +39,9 @@ package struct ModelBundle: Sendable {
     }
 
     /// A raw table, mapped so that only the rows in use take memory.
-    func table(_ name: String, rows: Int, columns: Int, of type: Tensor.Precision) throws -> Data {
+    func table(_ name: String, rows: Int, columns: Int, bytesEach: Int) throws -> Data {
         try read(name) { data in
-            let needed = rows * columns * type.size
+            let needed = rows * columns * bytesEach
             guard data.count == needed else {
                 throw D3Error(
                     .bundle, "it has \(data.count) bytes, but \(rows) x \(columns) takes \(needed)")
@@ -51,7 +51,7 @@ package struct ModelBundle: Sendable {
     }
 
     func floats(_ name: String, rows: Int, columns: Int) throws -> [Float] {
-        let data = try table(name, rows: rows, columns: columns, of: .float32)
+        let data = try table(name, rows: rows, columns: columns, bytesEach: 4)
         return data.withUnsafeBytes { Tensor.Precision.float32.decode($0) }
     }
 

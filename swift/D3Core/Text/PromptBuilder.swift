@@ -48,10 +48,30 @@ package final class PromptBuilder: Sendable {
             questions: try checked.mapPairs { id, question in
                 try naming("question \(id.quoted)") { (question, try suffix(of: question)) }
             })
+        try checkWords(of: prompts)
         try prompts.checkLengths(atMost: limits.promptTokens, "allowed; raise Limits.promptTokens")
         try prompts.checkLengths(
             atMost: config.maxLength ?? .max, "that the model takes; shorten it")
         return prompts
+    }
+
+    /// A bundle that was made for its rules has room for their words alone.
+    private func checkWords(of prompts: Prompts) throws {
+        func refusal(_ what: String) -> D3Error {
+            D3Error(
+                .request,
+                "this bundle was made for its rules, and cannot \(what); add it to the rule file, "
+                    + "and convert again with --preset phone --rules FILE")
+        }
+        for (id, asked) in prompts.questions {
+            let fits = asked.suffix.count <= config.look?.suffixTokens ?? .max
+            guard fits, config.hasEmbeddings(for: asked.suffix) else {
+                throw refusal("ask the question \(id.quoted)")
+            }
+        }
+        guard config.hasEmbeddings(for: prompts.prefix.ids) else {
+            throw refusal("read this state")
+        }
     }
 
     private func prefix(state: JSON, media: [MediaShape]) throws -> Prefix {

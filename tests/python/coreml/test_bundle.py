@@ -101,7 +101,7 @@ def test_the_graphs_meet_the_reference_that_was_computed_without_them(simulated)
 
 
 def test_the_embeddings_are_mapped(bundle):
-    assert isinstance(open_bundle(bundle).embeddings.base, np.memmap)
+    assert isinstance(open_bundle(bundle).embed.table.base, np.memmap)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_missing_file_is_named_on_loading(bundle_copy, name):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda c: c["d3_apple"].update(format_version=2), "bundle format 2; upgrade d3-apple"),
+        (lambda c: c["d3_apple"].update(format_version=3), "bundle format 3; upgrade d3-apple"),
         (lambda c: c["d3_apple"].update(attention_mode="prefix_bidir"), "to 'prefix_bidir'"),
         (lambda c: c["d3_apple"]["reference"]["text"].update(token_ids=[-1]), "its reference"),
         (lambda c: c["d3_apple"]["reference"]["vision"].update(grid=[-2, -2]), "its reference"),

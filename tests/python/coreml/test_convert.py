@@ -83,7 +83,7 @@ def test_flags_make_the_plan(d3, bundle, monkeypatch, flags, plan):
     ("flags", "message"),
     [
         (("--weights", "int4"), "no weights 'int4'; choose from int8, fp16, fp32"),
-        (("--preset", "phone"), "choose from default, camera"),
+        (("--preset", "watch"), "choose from default, camera, phone"),
         (("--text-buckets", "256;640"), "whole numbers with commas between"),
         (("--text-buckets", ""), "whole numbers with commas between"),
         (("--text-buckets", "1,536"), "--text-buckets takes sizes from 16 to 32,768"),

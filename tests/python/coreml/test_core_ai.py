@@ -21,9 +21,19 @@ from support.cases import CORPUS, QUESTIONS, REQUESTS, largest_gap, probabilitie
 # rule over three chunks, attention for every token, and attention for the last token alone.
 MODEL = replace(TINY, layers="dAA")
 REQUEST = REQUESTS["video"] | {"questions": {"anger": QUESTIONS["anger"]}}
-TEXT, TOWER = "d3_E192", "vision_P64"
+TEXT, TOWER, LOOK = "d3_E192", "vision_P64", "look_E256"
+RULES = """
+[rules.anger]
+question = "How angry?"
+levels = ["calm", "sore", "livid"]
+level = "sore"
+
+[rules.late]
+question = "Was it late?"
+"""
 # An int8 text graph computes in float16, which the two executors round in different places.
 ALLOWED = {("fp32", TEXT): 1e-4, ("fp32", TOWER): 1e-4, ("int8", TEXT): 0.03}
+ALLOWED |= {("rules", LOOK): 1e-4, ("rules", TOWER): 1e-4}
 
 
 @dataclass
@@ -52,12 +62,16 @@ class Run:
 
 def ask(bundle):
     with d3_apple.load(bundle, "coreml-sim") as model:
-        return probabilities(model.system_one(**REQUEST))
+        two = {"state": None, "questions": {key: QUESTIONS[key] for key in model.info.rules}}
+        return probabilities(model.system_one(**REQUEST | two if model.info.rules else REQUEST))
 
 
 @pytest.fixture(scope="module")
 def on_core_ai(tmp_path_factory, coreml_bundle):
-    """`on_core_ai(weights)` is a whole request, with each call of a graph answered by Core AI."""
+    """`on_core_ai(weights)` is a whole request, with each call of a graph answered by Core AI.
+
+    "rules" stands for a float32 bundle with a look graph, and a tower stored in float16.
+    """
     core_ai = pytest.importorskip("support.core_ai", reason="coreai-core has no wheel here")
     folder = tmp_path_factory.mktemp("core-ai") / "model"
     write_random_checkpoint(folder, MODEL.config(), tokenizer=train_tokenizer(CORPUS))
@@ -71,7 +85,11 @@ def on_core_ai(tmp_path_factory, coreml_bundle):
             calls.append(Call(graph, inputs, *outputs.values()))
             return outputs
 
-        bundle = coreml_bundle(folder, weights, (192,), (64,))
+        if weights == "rules":
+            (rules := scratch / "rules.toml").write_text(RULES)
+            bundle = coreml_bundle(folder, "fp32", (256,), (64,), compact=True, rules=rules)
+        else:
+            bundle = coreml_bundle(folder, weights, (192,), (64,))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Simulator, "predict", predict)
             return Run(bundle, ask(bundle), calls)
@@ -86,14 +104,14 @@ def test_each_graph_gives_the_same_output(on_core_ai, weights, graph):
     assert on_core_ai(weights).distance(graph) < ALLOWED[weights, graph]
 
 
-@pytest.mark.parametrize(("weights", "allowed"), [("fp32", 1e-4), ("int8", 0.04)])
+@pytest.mark.parametrize(("weights", "allowed"), [("fp32", 1e-4), ("int8", 0.04), ("rules", 1e-4)])
 def test_a_whole_request_gets_the_same_answers(on_core_ai, weights, allowed):
     run = on_core_ai(weights)
     assert largest_gap(ask(run.bundle), run.probabilities) < allowed
 
 
 def test_the_graphs_use_every_op_that_the_simulator_knows(on_core_ai):
-    graphs = {call.graph for weights in ("fp32", "int8") for call in on_core_ai(weights).calls}
+    graphs = {call.graph for weights, _ in ALLOWED for call in on_core_ai(weights).calls}
     assert {op.kind for graph in graphs for op in Package(graph).ops} == set(OPS)
 
 

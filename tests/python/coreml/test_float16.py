@@ -143,4 +143,5 @@ def test_the_scan_matches_the_rule_through_alike_keys_and_resets(in_float16, tok
         "log_decay": np.full((tokens, 2), -0.002, np.float32),
     }
     inputs["log_decay"][70:90, 0] = -30
-    assert distance(in_float16(delta.scan, **inputs), reference.delta_rule(**inputs)) < 0.01
+    scanned = in_float16(lambda graph, **given: delta.scan(graph, **given)[0], **inputs)
+    assert distance(scanned, reference.delta_rule(**inputs)) < 0.01

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -40,6 +41,15 @@ def test_placement_is_shown(mac, bundle, units, places):
     result = by_name(model_checks(bundle, units))["vision_P64: placement"].run()
     assert result.status == "pass"
     assert re.fullmatch(places, result.detail)
+
+
+def test_a_bundle_made_for_rules_has_its_look_graph_checked(mac):
+    checks = by_name(model_checks(Path(__file__).parents[1] / "coreml" / "format_2", None))
+    [look] = (name for name in checks if re.fullmatch(r"look_E\d+: output", name))
+    for name in ("your bundle: files", look, "vision_P64: output"):
+        assert checks[name].run().status == "pass"
+    mac("predict", "garbage")
+    assert checks[look].run().status == "fail"
 
 
 def test_each_graph_is_held_to_its_recorded_output(mac, bundle):

@@ -101,6 +101,10 @@ class Restated:
         offsets = (np.zeros(scale.shape, each.dtype) for each in (data, scale))
         return ai.blockwise_shift_scale(data, scale, *offsets)
 
+    def constexpr_cast(self, source_val, output_dtype):
+        assert (source_val.dtype, output_dtype) == (np.float16, "fp32")
+        return ai.cast(source_val, np.float32)
+
     def _axis(self, axis):
         return np.int32(axis % self.rank)
 

@@ -1,6 +1,7 @@
 """Requests on the sample model's bundles, with every call that Python makes to a graph."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +9,31 @@ import d3_apple
 from d3_apple._checkpoints import hub
 from d3_apple._checkpoints.checkpoint import open_checkpoint
 from d3_apple._sample import DEMO_TEXT, MEDIA_QUESTIONS, TEXT_QUESTIONS, scenes
+from d3_apple._watch.rules import question_of
 from d3_convert.coreml import Plan, write_bundle
 
 _PLANS = {
     "int8": Plan((128, 256), (64, 128), "int8"),
     "fp32": Plan((256,), (128,), "fp32"),
+    "phone": Plan((256,), (128,), "fp32", compact=True),
+}
+_RULES = {
+    "ball": d3_apple.Rule("Is there a ball?", on=0.9, off=0.3, cooldown=1.5),
+    "warm": d3_apple.Rule(
+        "What colour is the ball?",
+        options={"red": "as a tomato", "green": "", "blue": None, "none": None},
+        option=["red", "green"],
+        hold=1,
+        when="ball",
+    ),
+    "upset": d3_apple.Rule(
+        "How upset is the customer?",
+        levels=["calm", "annoyed", "furious"],
+        level=1,
+        state={"price": 1.0, "a": "é"},
+        every=2,
+    ),
+    "right": d3_apple.Rule("Is there a ball?", yes="A ball", no="None", crop=[0.5, 0, 1, 1]),
 }
 
 
@@ -31,7 +52,7 @@ class Recorder:
 
     def predict(self, graph, inputs):
         outputs = self._runtime.predict(graph, inputs)
-        declared = self._text_type if "hidden" in inputs else np.float32
+        declared = self._text_type if "key_valid" in inputs else np.float32
         [output] = outputs.values()
         saved = {
             name: self._folder.array(tensor.astype(declared)) for name, tensor in inputs.items()
@@ -67,7 +88,16 @@ def write_recordings(folder):
     _record(folder, "video", "int8", questions=MEDIA_QUESTIONS, videos=[clip])
     _record(folder, "mixed", "int8", **mixed)
     _record(folder, "mixed-fp32", "fp32", **mixed)
+    _record(folder, "mixed-phone", "phone", **mixed)
     _record_watch(folder)
+
+    plan = replace(_PLANS["phone"], text_buckets=(), weights="int8", rules=_RULES)
+    write_bundle(checkpoint, folder.path / "rules", plan)
+    asked = {name: question_of(rule) for name, rule in _RULES.items()}
+    three = {"again": asked["ball"]} | {name: asked[name] for name in ("ball", "upset", "warm")}
+    _record(folder, "look", "rules", three, _RULES["upset"].state, videos=[clip])
+    long_clip = scenes.clip(2, "red", (128, 224), frames=6)
+    _record(folder, "look-overflowing", "rules", {"ball": asked["ball"]}, videos=[long_clip])
 
 
 def _record(

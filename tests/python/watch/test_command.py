@@ -159,7 +159,6 @@ def test_a_mistake_takes_one_line_before_the_model_loads(d3, red_clip, arguments
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["0"], "say what to watch for"),
         (["me:secret@127.0.0.1", "--noul", "Red?"], "a stream's URL starts with"),
         (["rtsp://me:secret@127.0.0.1", "--noul", "Red?", "--plot", "a.png"], "draws a file"),
     ],
@@ -168,6 +167,10 @@ def test_mistakes_about_the_source(d3, arguments, message):
     done = d3("watch", *arguments, "--model", "./absent")
     assert message in done.err
     assert "secret" not in done.err
+
+
+def test_no_rules_are_refused_before_any_download(d3):
+    assert "say what to watch for" in d3("watch", "0").err
 
 
 def test_a_plot_without_matplotlib_names_the_extra(d3, red_clip, monkeypatch):

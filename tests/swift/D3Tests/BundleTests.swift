@@ -48,7 +48,7 @@ import Testing
 
     @Test func aWrongSetting() async throws {
         let cases: [(String, JSON?, String)] = [
-            ("d3_apple.format_version", 2, "version 2; update"),
+            ("d3_apple.format_version", 3, "version 3; update"),
             ("d3_apple.attention_mode", "prefix_bidir", "d3_apple.attention_mode is"),
             ("d3_apple.reference.text.token_ids", [1_000_000], "token_ids is 1000000"),
             ("d3_apple.reference.vision.grid", [8, 8], "fit the smallest bucket"),

@@ -4,7 +4,9 @@ import Testing
 
 /// The tensors handed to the graphs, and the answers made of their outputs, against Python's.
 @Suite(.needsFixtures) struct EngineParity {
-    static let recordings = ["text", "image", "video", "mixed", "mixed-fp32"]
+    static let recordings = [
+        "text", "image", "video", "mixed", "mixed-fp32", "mixed-phone", "look", "look-overflowing",
+    ]
 
     @Test(arguments: recordings)
     func requests(name: String) async throws {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._checkpoints.config import Rope
-from ..._checkpoints.coreml_bundle import Tower
+from ..._checkpoints.coreml_bundle import Look, Tower
 from ..._core.types import Floats, Ints
 from ..._media.visuals import PATCH_VALUES
 from ..positions import patch_angles, patch_embeddings, text_angles
@@ -37,6 +37,27 @@ def text_inputs(
         **_rotations(_padded([text_angles(rope, positions[:count])], bucket)),
         "key_valid": (places < count).astype(np.float32),
         "last_onehot": (places == count - 1).astype(np.float32)[None],
+    }
+
+
+def look_inputs(
+    prefix: Floats, suffixes: Sequence[Floats], positions: Ints, rope: Rope, look: Look
+) -> dict[str, Floats]:
+    """The prefix is padded on the left, so that every suffix starts at the same place.
+
+    The suffixes are repeated to fill the graph, so no row of its masks is empty.
+    """
+    own = [suffixes[index % len(suffixes)] for index in range(look.questions)]
+    before = [(look.prefix_tokens - len(prefix), 0), (0, 0)]
+    lengths, places = np.array([[len(rows)] for rows in own]), np.arange(look.tokens)
+    angles = text_angles(rope, positions[: len(prefix) + lengths.max()])
+    valid = (places >= before[0][0]) & (places < look.prefix_tokens + lengths)
+    return {
+        "prefix": np.pad(prefix, before),
+        "suffixes": np.stack([_padded([rows], look.suffix_tokens) for rows in own]),
+        **_rotations(_padded([np.pad(angles, before)], look.tokens)),
+        "key_valid": valid.astype(np.float32),
+        "last_onehot": (np.arange(look.suffix_tokens) == lengths - 1).astype(np.float32),
     }
 
 

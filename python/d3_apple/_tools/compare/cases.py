@@ -7,7 +7,7 @@ that the sample model knows are some with no clear answer, since a bug can hide 
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,10 +17,12 @@ from PIL import Image
 
 from ..._core.errors import RequestError
 from ..._core.limits import Limits
+from ..._core.questions import as_text
 from ..._core.types import Pixels
 from ..._core.urls import is_url
 from ..._media import MediaOptions
 from ..._media.sources import open_source, resolve
+from ..._watch.rules import from_tables, question_of
 from ..tables.request import make_request
 from ..tables.rows import read_rows
 
@@ -154,6 +156,20 @@ def builtin_cases() -> list[Case]:
             for name, frames in images.items()
         ),
         *(Case(name, None, _ABOUT_MEDIA, videos=[np.stack(clip)]) for name, clip in clips.items()),
+    ]
+
+
+def cases_for_rules(tables: Mapping[str, object]) -> list[Case]:
+    """For a bundle that can ask only its rules: those, about each built-in video."""
+    by_state: dict[str, dict[str, Any]] = {}
+    for name, rule in from_tables(tables).items():
+        state = "" if rule.state is None else as_text(rule.state)
+        by_state.setdefault(state, {})[name] = question_of(rule)
+    return [
+        Case(case.name, state, questions, videos=case.videos)
+        for case in builtin_cases()
+        if case.videos
+        for state, questions in by_state.items()
     ]
 
 

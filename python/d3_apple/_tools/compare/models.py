@@ -61,7 +61,8 @@ def _precision(model: LocalModel, folder: Path) -> str:
     engine = model.engine
     if isinstance(engine, CoreMLBackend):
         weights = engine.bundle.weights
-        return _BUNDLE_PRECISIONS.get(weights, f"{engine.dtype} with {weights} weights")
+        named = _BUNDLE_PRECISIONS.get(weights, f"{engine.dtype} with {weights} weights")
+        return named if engine.bundle.embed.scales is None else f"{named}, int8 embeddings"
     with reading_json(folder / CONFIG) as config:
         bits = (config.get("quantization") or {}).get("bits")
     return f"{engine.dtype} with {bits}-bit weights" if bits else engine.dtype

@@ -15,11 +15,11 @@ from ..._core.errors import BackendError, D3Error
 from ..._core.files import as_named
 from ..._core.urls import is_url
 from ..._host.local import HostOptions, LocalModel
-from ..._load import check_backend, load, open_backend
+from ..._load import bundled_rules, check_backend, load, open_backend
 from ..._media import MediaOptions
 from ..._media.sources import short_name
 from . import upstream
-from .cases import Case
+from .cases import Case, builtin_cases, cases_for_rules
 from .models import Local, Served
 from .recording import UPSTREAM, Answerer, Recording
 
@@ -139,6 +139,17 @@ class Target:
                 f"--max-pixels cannot be set for {kind}; give it to the other target alone, as "
                 f"MODEL,max-pixels={self.media.max_pixels}"
             )
+
+
+def usual_cases(targets: Sequence[Target]) -> list[Case]:
+    """The built-in requests, unless a target is a bundle that could ask none of them."""
+    for target in targets:
+        target.check(())  # before a bundle is fetched to see its rules
+    for target in targets:
+        revision = target.settings.get("revision")
+        if not target.recording and (rules := bundled_rules(target.model, revision)):
+            return cases_for_rules(rules)
+    return builtin_cases()
 
 
 @contextmanager

@@ -69,7 +69,7 @@ final class Replay: GraphRunner {
     private static func differing(_ ours: [String: Tensor], _ theirs: Keyed<Tensor>) -> [String] {
         guard Set(ours.keys) == Set(theirs.keys) else { return Array(ours.keys) }
         // Python's padding has angles of zero, and any finite value is allowed there.
-        let tokens = ours["key_valid"]?.floats.count { $0 == 1 }
+        let tokens = ours["hidden"] == nil ? nil : ours["key_valid"]?.floats.count { $0 == 1 }
         return theirs.keys.filter { name in
             let (a, b) = (ours[name]!, theirs[name]!)
             guard a.shape == b.shape, a.precision == b.precision else { return true }

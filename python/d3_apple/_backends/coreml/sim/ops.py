@@ -82,6 +82,12 @@ def _dequantize(data: Any, scale: Floats) -> Any:
     return data * scale
 
 
+def _widen(source_val: Floats, output_dtype: str) -> Floats:
+    """The interpreter has widened it already, as it does every float16 constant."""
+    _require(output_dtype == "fp32", f"output_dtype {output_dtype}")
+    return source_val
+
+
 def _require(known: bool, feature: str) -> None:
     if not known:
         raise NotImplementedError(feature)
@@ -90,6 +96,7 @@ def _require(known: bool, feature: str) -> None:
 # These compute nothing, so their results need no rounding.
 MOVES: dict[str, Callable[..., Any]] = {
     "concat": _concat,
+    "constexpr_cast": _widen,
     "identity": lambda x: x,
     "pad": _pad,
     "reshape": lambda x, shape: x.reshape(shape),

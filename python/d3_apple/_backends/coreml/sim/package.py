@@ -84,6 +84,10 @@ class Package:
             )
             for parameter, argument in op.inputs.items()
         }
+        if op.type.startswith("constexpr_"):  # before iOS 18, these have attributes for inputs
+            for parameter in set(op.attributes) - {"name"}:
+                literal = self._literal(f"{name}.{parameter}", op.attributes[parameter])
+                arguments[parameter] = (literal,)
         outputs = tuple(self._declared(output.name, output.type) for output in op.outputs)
         self.ops.append(Op(op.type, arguments, outputs))
 
