@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, TypeAlias
 
 from .._core.errors import RequestError, closest, naming
@@ -246,6 +246,7 @@ def from_tables(tables: Mapping[str, object]) -> dict[str, Rule]:
 
 def table_of(rule: Rule) -> dict[str, Any]:
     """What a rule file would say: the fields that are not at their defaults."""
+    rule = replace(rule, hold=int(rule.hold))  # Swift refuses a bundle that has 3.0
     given = {field: getattr(rule, field.name) for field in fields(rule)}
     return {field.name: value for field, value in given.items() if value != field.default}
 

@@ -19,7 +19,7 @@ from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._sample import DEMO_VIDEO
 from d3_apple._tools.architectures import TINY
 from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
-from d3_apple._watch.rules import question_of
+from d3_apple._watch.rules import question_of, table_of
 from d3_convert.coreml import PRESETS
 from d3_convert.coreml.needs import needs_of
 from d3_convert.coreml.rounding import quantize
@@ -249,6 +249,10 @@ def test_it_carries_its_rules_whole(model, rule_file, sample_model):
     assert d3_apple.Watcher(model)._evaluator._rules == d3_apple.read_rules(rule_file)
     with pytest.raises(d3_apple.RequestError, match="give some rules"):
         d3_apple.Watcher(sample_model)
+
+
+def test_hold_is_stored_as_an_integer():
+    assert json.dumps(table_of(d3_apple.Rule("?", hold=3.0))) == '{"question": "?", "hold": 3}'
 
 
 def test_compare_asks_it_its_own_rules(d3, for_rules):
