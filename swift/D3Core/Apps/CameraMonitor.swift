@@ -106,12 +106,12 @@ public final class CameraMonitor {
     /// `status` says why not. Another call takes this one's place, and keeps the model.
     ///
     /// - Parameters:
-    ///   - rules: What to watch for.
+    ///   - rules: What to watch for. By default, the rules that the bundle carries.
     ///   - options: Which frames the model sees.
     ///   - askingEveryLook: Keeps `frame` and `probabilities` live, at the cost of more looks.
     ///   - onUpdate: Called with each update, once the properties show it.
     public func run(
-        _ rules: Keyed<Rule>, options: Watch.Options = Watch.Options(),
+        _ rules: Keyed<Rule>? = nil, options: Watch.Options = Watch.Options(),
         askingEveryLook: Bool = false,
         onUpdate: @escaping @MainActor (Watch.Update) -> Void = { _ in }
     ) async {
@@ -121,9 +121,10 @@ public final class CameraMonitor {
             await previous?.value
             await followingTheSystem { changes in
                 // A mistake in a rule should not wait for a download.
-                _ = try Watch(ScriptedModel([:]), rules: rules, options: options)
+                if let rules { _ = try Watch(ScriptedModel([:]), rules: rules, options: options) }
                 guard await camera.requestAccess() else { return .denied }
-                let watch = try Watch(await readyModel(changes), rules: rules, options: options)
+                let model = try await readyModel(changes)
+                let watch = try Watch(model, rules: rules ?? ownRules(of: model), options: options)
                 try await feeding(watch, changes) {
                     for try await update in watch.updates(askingEveryLook: askingEveryLook) {
                         show(update)
@@ -142,6 +143,13 @@ public final class CameraMonitor {
     }
 
     private var shouldLook: Bool { isActive && !isPaused && !isOverheated }
+
+    private func ownRules(of model: any DecisionMaker) throws -> Keyed<Rule> {
+        guard let rules = (model as? DecisionModel)?.rules, !rules.isEmpty else {
+            throw D3Error(.request, "give some rules; only a bundle made with --rules has its own")
+        }
+        return rules
+    }
 
     /// Runs `work` from a clean slate, with a stream that rings whenever the conditions change.
     private func followingTheSystem(_ work: @MainActor (AsyncStream<Void>) async throws -> Status)

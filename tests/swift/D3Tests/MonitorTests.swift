@@ -133,6 +133,22 @@ private struct LoggedModel: DecisionMaker {
         #expect(log.values == ["load", "prewarm", "start", "stop", "prewarm", "start", "stop"])
     }
 
+    @Test(.needsFixtures) func withoutRulesItWatchesThoseOfItsBundle() async throws {
+        let bundle = try Scratch(copying: "rules")
+        try bundle.setConfig("d3_apple.reference", to: nil)
+        let model = try bundle.model(StubRunner())
+        let player = ScriptedCamera([.flat(9, width: 256, height: 128)], interval: .milliseconds(2))
+        let monitor = monitor(camera: LoggedCamera(log: log, player: player)) { _ in model }
+        var options = Watch.Options()
+        (options.timeout, options.maxPixels) = (nil, 32_768)
+        let running = Task { await monitor.run(options: options, askingEveryLook: true) }
+        try await until { !monitor.probabilities.isEmpty }
+        #expect(Set(monitor.probabilities.keys).isSuperset(of: ["ball", "upset", "right"]))
+        running.cancel()
+        await running.value
+        withExtendedLifetime(bundle) {}
+    }
+
     @Test func aDownloadShowsItsProgressAndCanBeCancelled() async throws {
         let half = LoadProgress(.downloading, completed: 1_000_000, total: 2_000_000)
         let monitor = monitor { progress in
@@ -181,6 +197,10 @@ private struct LoggedModel: DecisionMaker {
         let mistaken = monitor()
         await mistaken.run(["r": Rule("?", on: 2)])
         #expect(mistaken.status.description.hasPrefix("Stopped: rule \"r\""))
+
+        let aimless = monitor { _ in ScriptedModel([:]) }
+        await aimless.run()
+        #expect(aimless.status.description.hasPrefix("Stopped: give some rules"))
 
         let offline = monitor { _ in throw D3Error(.bundle, "no network") }
         await run(offline).value
