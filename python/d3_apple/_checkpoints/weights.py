@@ -1,7 +1,6 @@
 """A backbone's tensors under their Transformers names, whichever layout the files have."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from .._core.errors import CheckpointError
 from .._core.types import Floats, Ints
 from .config import Config
-from .documents import REFETCH, damaged, reading_json
+from .documents import REFETCH, reading_json
+from .quantized import Quantized, take_affine
 from .shapes import backbone_shapes, is_offset_norm
 from .tensors import Tensor, list_tensors
 
@@ -22,24 +22,6 @@ SINGLE_FILE = "model.safetensors"
 MLX_PREFIXES = {"language_model.": "language_model.model.", "visual.": "vision_tower."}
 _CONVOLUTIONS = ("conv1d.weight", "patch_embed.proj.weight")
 _NAMES_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class Quantized:
-    """A matrix in MLX's affine format: each value is its group's `scale * integer + bias`."""
-
-    packed: Tensor
-    scales: Tensor
-    biases: Tensor
-    bits: int
-    group_size: int
-
-    def rows(self, rows: Ints | None) -> Floats:
-        shifts = np.arange(0, 32, self.bits, dtype=np.uint32)
-        integers = (self.packed.rows(rows)[..., None] >> shifts) & np.uint32(2**self.bits - 1)
-        scales, biases = (part.rows(rows)[..., None] for part in (self.scales, self.biases))
-        groups = integers.reshape(*scales.shape[:2], self.group_size).astype(np.float32)
-        return np.asarray(groups * scales + biases, np.float32).reshape(len(groups), -1)
 
 
 class Weights:
@@ -53,7 +35,7 @@ class Weights:
         self._quantized = {
             name: quantized
             for name, shape in self.shapes.items()
-            if (quantized := _take_quantized(self._tensors, name, shape))
+            if (quantized := take_affine(self._tensors, name, shape))
         }
         self._channels_last = {
             name
@@ -135,23 +117,6 @@ def _transformers_name(name: str) -> str:
         if name.startswith(theirs):
             return ours + name.removeprefix(theirs)
     return name.removeprefix("model.")
-
-
-def _take_quantized(
-    tensors: dict[str, Tensor], name: str, shape: tuple[int, ...]
-) -> Quantized | None:
-    """Remove the three parts of a quantised matrix from `tensors`, if it is stored as one."""
-    if name not in tensors or tensors[name].dtype != "U32":
-        return None
-    packed, module = tensors.pop(name), name.removesuffix(".weight")
-    scales, biases = (tensors.pop(f"{module}.{part}", None) for part in ("scales", "biases"))
-    if scales and biases and len(shape) == len(scales.shape) == 2 and scales.shape == biases.shape:
-        (rows, columns), groups = shape, scales.shape[1]
-        for bits in (4, 8):
-            fits = packed.shape == (rows, columns * bits // 32) and scales.shape[0] == rows
-            if fits and groups and columns % groups == 0:
-                return Quantized(packed, scales, biases, bits, columns // groups)
-    raise damaged(packed.file.path, f"{name} is not a {list(shape)} matrix in 4 or 8 affine bits")
 
 
 def _some(names: Iterable[str]) -> str:

@@ -40,7 +40,20 @@ class QuantizedLinear:
         return residual + self(x)
 
 
-Projection: TypeAlias = Linear | QuantizedLinear
+@dataclass(frozen=True)
+class SideBySide:
+    """Projections that cannot be one matrix, because each is quantised in its own way."""
+
+    parts: Sequence["Projection"]
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return mx.concatenate([part(x) for part in self.parts], axis=-1)
+
+    def onto(self, residual: mx.array, x: mx.array) -> mx.array:
+        return residual + self(x)
+
+
+Projection: TypeAlias = Linear | QuantizedLinear | SideBySide
 
 
 @dataclass(frozen=True)
@@ -74,7 +87,7 @@ class Parameters:
     def linear(
         self, *modules: str, rows: Ints | None = None, input_scale: mx.array | None = None
     ) -> Projection:
-        """One projection for all of `modules`, their outputs side by side or ordered by `rows`.
+        """One projection for all of `modules`, their outputs side by side, or one's by `rows`.
 
         `input_scale` is the scale of the norm before it, folded into the matrix in float32. On
         its own it could not be kept in 16 bits, which leave too few next to 1. A `quantized`
@@ -88,7 +101,9 @@ class Parameters:
         stored = [self.weights.quantized(f"{self.prefix}{module}.weight") for module in modules]
         quantized = [matrix for matrix in stored if matrix]
         formats = {(matrix.group_size, matrix.bits) for matrix in quantized}
-        if self.keep_quantized and len(quantized) == len(modules) and len(formats) == 1:
+        if self.keep_quantized and quantized:
+            if len(quantized) < len(modules) or len(formats) > 1:
+                return SideBySide([self.linear(module) for module in modules])
             return QuantizedLinear(
                 join([mx.array(matrix.packed.read()) for matrix in quantized], mx.uint32),
                 join([mx.array(matrix.scales.read()) for matrix in quantized], self.dtype),
