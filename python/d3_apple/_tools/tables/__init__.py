@@ -1,1 +1,1 @@
-"""Files of requests or labelled cases, read as rows."""
+"""Users' own data as rows: request files, tables and folders in, and tables out."""

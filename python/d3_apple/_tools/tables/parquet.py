@@ -1,16 +1,23 @@
 """Opening a labelled file: anything that `d3 ask` reads, or Parquet."""
 
 import base64
+import datetime
+import itertools
 import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..._core.errors import D3Error, D3Warning, RequestError
 from ..._core.files import as_named
 from ..._core.limits import Limits
+from .cells import Spool, as_string, plain
 from .rows import SHEET_SUFFIXES, Row, RowFile, read_rows
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_BATCH_ROWS = 1024
+_GROUP_ROWS, _GROUP_BYTES = 8 * _BATCH_ROWS, 2**24
 
 
 class ParquetRows(RowFile):
@@ -95,3 +102,75 @@ def _json_value(value: object) -> object:
     ):  # text from a writer that does not mark it; stray bytes are refused
         return value.decode(errors="surrogateescape")
     return value if isinstance(value, str | int | float | None) else str(value)  # dates, decimals
+
+
+@contextmanager
+def writing(
+    path: Path, columns: Sequence[str], arrow: Any = None
+) -> Iterator[Callable[[Sequence[Any]], None]]:
+    """The rows wait on disk, since a column's type is known only after its last cell.
+
+    `arrow` is the `ParquetFile` that the first columns came from. They are copied from it, since
+    Python's values cannot hold every Arrow type.
+    """
+    import pyarrow
+    import pyarrow.parquet
+
+    copied = arrow.schema_arrow if arrow else pyarrow.schema([])
+    rows, kinds = Spool[list[Any]](), [set[type]() for _ in columns[len(copied) :]]
+
+    def write(cells: Sequence[Any]) -> None:
+        rows.append(values := [plain(cell) for cell in cells[len(copied) :]])
+        for seen, value in zip(kinds, values, strict=True):
+            is_huge = type(value) is int and abs(value) >= 2**63
+            seen.add(str if is_huge else type(value))
+
+    yield write
+    fields = list(map(pyarrow.field, columns[len(copied) :], map(_arrow_type, kinds)))
+    schema = pyarrow.schema([*copied, *fields], copied.metadata)
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        group = []
+        for arrays in _batches(iter(rows), fields, arrow):
+            group.append(pyarrow.RecordBatch.from_arrays(arrays, schema=schema))
+            table = pyarrow.Table.from_batches(group)
+            if len(table) >= _GROUP_ROWS or table.nbytes >= _GROUP_BYTES:
+                writer.write_table(table)
+                group.clear()
+        if group:
+            writer.write_table(pyarrow.Table.from_batches(group))
+
+
+def _batches(rows: Iterator[list[Any]], fields: list[Any], arrow: Any) -> Iterator[list[Any]]:
+    import pyarrow
+
+    sources: Iterator[Any] = itertools.repeat(())
+    if arrow:
+        sources = arrow.iter_batches(_BATCH_ROWS, use_threads=False)
+    for source in sources:
+        if not (batch := list(itertools.islice(rows, len(source) or _BATCH_ROWS))):
+            return
+        arrays = source.slice(0, len(batch)).columns if arrow else []
+        for field, values in zip(fields, zip(*batch, strict=True), strict=True):
+            if field.type == pyarrow.string():
+                values = tuple(None if value is None else as_string(value) for value in values)
+            elif field.type == pyarrow.float64():
+                values = tuple(None if value is None else float(value) for value in values)
+            arrays.append(pyarrow.array(values, field.type))
+        yield arrays
+
+
+def _arrow_type(kinds: set[type]) -> Any:
+    """The type that holds all of a column's values; text, if they are mixed."""
+    import pyarrow
+
+    types = {
+        bool: pyarrow.bool_(),
+        int: pyarrow.int64(),
+        float: pyarrow.float64(),
+        datetime.date: pyarrow.date32(),
+        datetime.datetime: pyarrow.timestamp("us"),
+        datetime.time: pyarrow.time64("us"),
+        datetime.timedelta: pyarrow.duration("us"),
+    }
+    kinds = kinds - {type(None), *([int] if float in kinds else [])}
+    return types.get(kinds.pop(), pyarrow.string()) if len(kinds) == 1 else pyarrow.string()
