@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._core.errors import MediaError as MediaError
     from ._core.errors import RequestError as RequestError
     from ._core.limits import Limits as Limits
+    from ._core.typed import Decision as Decision
     from ._core.types import Answer as Answer
     from ._core.types import ChoiceAnswer as ChoiceAnswer
     from ._core.types import ChoiceQuestion as ChoiceQuestion
@@ -51,6 +52,7 @@ _EXPORTS = {
     ),
     "_model": ("Model", "ModelInfo"),
     "_core.limits": ("Limits",),
+    "_core.typed": ("Decision",),
     "_load": ("load",),
     "_media": ("Video",),
     "_port": ("D3CoreMLImage", "D3CoreMLText", "D3CoreMLVideo", "D3MLXVideo"),

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -27,6 +28,20 @@ def failed_with(error: BaseException) -> Future[Any]:
     future = Future[Any]()
     future.set_exception(error)
     return future
+
+
+async def result_of(job: Future[T]) -> T:
+    """Cancelling this cancels the job."""
+    import asyncio
+
+    outcome = asyncio.wrap_future(job)
+    try:
+        await asyncio.wait([outcome])
+        return outcome.result()
+    finally:
+        job.cancel()
+        outcome.cancel()
+        del job, outcome  # or an error's traceback would hold its body in a reference cycle
 
 
 class Job(Future[T]):
@@ -108,3 +123,42 @@ class Worker:
         while job := self._jobs.get():
             job.run()
             del job
+
+
+class Pool:
+    """Runs jobs oldest first, and `size` at a time, each on a daemon of its own.
+
+    Unlike an executor's, its size may change at any time.
+    """
+
+    def __init__(self, name: str, size: int) -> None:
+        self._name, self.size = name, size
+        self._reset()
+
+    def put(self, job: Job[T]) -> Job[T]:
+        if self._process != os.getpid():
+            self._reset()
+        with self._lock:
+            self._waiting.append(job)
+            self._fill()
+        return job
+
+    def _reset(self) -> None:
+        self._waiting: deque[Job[Any]] = deque()
+        self._lock, self._running, self._process = threading.RLock(), 0, os.getpid()
+
+    def _fill(self) -> None:
+        while self._waiting and self._running < self.size:
+            if (job := self._waiting.popleft()).done():
+                continue
+            try:
+                threading.Thread(target=self._run, args=[job], name=self._name, daemon=True).start()
+                self._running += 1
+            except RuntimeError as error:  # Python is exiting, or the system has no more threads.
+                job.fail(BackendError(f"the request was abandoned: {error}"))
+
+    def _run(self, job: Job[Any]) -> None:
+        job.run()
+        with self._lock:
+            self._running -= 1
+            self._fill()

@@ -13,7 +13,7 @@ from .._core.errors import CheckpointError, D3Error, RequestError
 from .._core.jobs import failed_with
 from .._core.types import Answer, Floats, Questions, Response
 from .._media import ImageInput, MediaOptions, VideoInput
-from .._model import Model, ModelInfo
+from .._model import InFlight, Model, ModelInfo
 from .prepare import Prepared, Preparer
 from .prompts.builder import PromptBuilder
 from .prompts.snapshot import SnapshotTemplate
@@ -61,6 +61,8 @@ class LocalModel(Model):
         )
         self.runner = Runner(parts, engine, builder.system_prefix_length)
         self.scheduler = Scheduler(self.runner)
+        # Texts enough for one batch to gather while another runs; media, for one to be decoded.
+        self._in_flight = InFlight(texts=64, media=2)
 
     def system_one(
         self,

@@ -5,23 +5,29 @@ import math
 import random
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
 
+import httpcore
 import httpx
 
 from .._core import __version__
 from .._core.errors import BackendError, MediaError
+from .._core.jobs import check_wanted
 from .._core.urls import Address, connection_hint, read_address
 from .._core.web import WebClient
+from .load import ServerLoad
 
 DEFAULT_TIMEOUT = 120.0
 RETRIES = 3
 _FIRST_WAIT_SECONDS = 0.5
 _CONNECT_SECONDS = 10.0
 _PASSING = (408, 429, 502, 503, 504, 529)
+_SECONDS_BETWEEN_CHECKS = 0.1
 _LARGEST_REPLY = 64 * 2**20
 
 
@@ -45,6 +51,7 @@ class Connection:
         if key:
             headers["authorization"] = f"Bearer {key}"
         self._client = WebClient(address, timeout, headers=headers)
+        self.load = ServerLoad(timeout)
 
     def deadline(self) -> float:
         """When a call that starts now must end, with all its requests and waits."""
@@ -53,6 +60,7 @@ class Connection:
     def call(self, path: str, body: bytes | None, deadline: float) -> Reply:
         """The last reply, which is an error if the server stayed busy."""
         for attempt in range(RETRIES + 1):
+            check_wanted()
             try:
                 outcome: Reply | str = self._send(path, body, deadline)
             except (httpx.ConnectTimeout, httpx.NetworkError, httpx.RemoteProtocolError) as error:
@@ -68,6 +76,7 @@ class Connection:
                 raise BackendError(f"cannot use {self.url}: {type(error).__name__}") from None
             if isinstance(outcome, Reply) and outcome.status not in _PASSING:
                 break
+            self.load.refused()
             asked = outcome.retry_after if isinstance(outcome, Reply) else None
             wait = _FIRST_WAIT_SECONDS * 2**attempt if asked is None else asked
             wait *= random.uniform(1, 1.25)  # or refused clients would all come back together
@@ -98,6 +107,7 @@ class Connection:
             content=body,
             headers={} if body is None else {"content-type": "application/json"},
             timeout=httpx.Timeout(left, connect=min(left, _CONNECT_SECONDS)),
+            extensions={"trace": _hang_up_when_cancelled},
         ) as response:
             content = bytearray()
             for chunk in response.iter_bytes():
@@ -109,6 +119,23 @@ class Connection:
         with suppress(ValueError, RecursionError):
             parsed = json.loads(content)
         return Reply(response.status_code, parsed, _seconds(response.headers.get("retry-after")))
+
+
+def _hang_up_when_cancelled(event: str, info: dict[str, Any]) -> None:
+    """A server drops a request whose client has gone. httpx cannot interrupt a read itself."""
+    if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+        stream = info["return_value"]
+        stream.read = partial(_read_while_wanted, stream.read)
+
+
+def _read_while_wanted(
+    read: Callable[[int, float], bytes], max_bytes: int, timeout: float
+) -> bytes:
+    deadline = time.monotonic() + timeout
+    while True:
+        check_wanted()
+        with suppress(httpcore.ReadTimeout):
+            return read(max_bytes, min(_time_left(deadline), _SECONDS_BETWEEN_CHECKS))
 
 
 def _root(text: str) -> Address:

@@ -1,19 +1,23 @@
 """`system_one`, answered by a server."""
 
 import json
+import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from .._core.errors import BackendError, D3Warning
+from .._core.errors import BackendError, D3Error, D3Warning
+from .._core.jobs import Pool, failed_with
 from .._core.limits import Limits, over_limit
 from .._core.questions import Question, as_text, check_value, parse_questions
-from .._core.types import Answer, Questions, Response
+from .._core.types import Answer, FailedAnswer, Questions, Response
 from .._core.urls import find_key
 from .._media import ImageInput, VideoInput
-from .._model import Model
+from .._model import Model, on_own_thread
 from .connection import Connection
 from .replies import blamed_questions, error_for, is_too_long, read_answer, served_model
 from .uploads import Uploads
@@ -46,6 +50,7 @@ class RemoteModel(Model):
 
     def __init__(self, connection: Connection, limits: Limits) -> None:
         self._connection, self._limits = connection, limits
+        self._in_flight = connection.load
         reply = connection.call("/v1/models", None, connection.deadline())
         if reply.status != 200:
             raise error_for(reply, connection)
@@ -61,16 +66,46 @@ class RemoteModel(Model):
         images: Sequence[ImageInput] | None = None,
         videos: Sequence[VideoInput] | None = None,
     ) -> Response:
+        return self._prepare(state, questions, images, videos)()
+
+    def submit(
+        self,
+        state: object = None,
+        questions: Questions | None = None,
+        images: Sequence[ImageInput] | None = None,
+        videos: Sequence[VideoInput] | None = None,
+    ) -> Future[Response]:
+        try:
+            return on_own_thread(self._prepare(state, questions, images, videos))
+        except D3Error as error:
+            return failed_with(error)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _prepare(
+        self, state: object, questions: object, images: object, videos: object
+    ) -> Callable[[], Response]:
+        """Reads the state and media now, since a caller may go on to reuse their buffers."""
         parsed = parse_questions(questions, self._limits)
         check_value(state, "the state", self._limits)
         uploads = Uploads(images, videos, self._limits, self._served)
         # As the prompt's own text, so that no server can rewrite JSON or find media in it.
         shared = {"model": self.name, "state": "" if state is None else as_text(state)}
+        return partial(self._ask, parsed, shared, uploads, self._in_flight.pool_for(images, videos))
+
+    def _ask(
+        self,
+        parsed: Mapping[str, Question | FailedAnswer],
+        shared: Mapping[str, str],
+        uploads: Uploads,
+        pool: Pool,
+    ) -> Response:
         valid = [(key, item) for key, item in parsed.items() if isinstance(item, Question)]
         most = self._limits.questions if self._served.is_ours else _VLLM_QUESTIONS
         waiting = [dict(valid[start : start + most]) for start in range(0, len(valid), most)]
         answers: dict[str, Answer] = {}
-        tokens, deadline = 0, self._connection.deadline()
+        tokens, began, deadline = 0, time.monotonic(), self._connection.deadline()
         while waiting:
             asked = waiting.pop()
             body = self._encode({**shared, "questions": _wire(asked), **uploads.fields})
@@ -88,6 +123,7 @@ class RemoteModel(Model):
                 error = error_for(reply, self._connection)
                 error.args = (uploads.with_file_name(str(error)),)
                 raise error
+        self._connection.load.answered(pool, time.monotonic() - began)
         return {
             "model": self.name,
             "answers": {
@@ -96,9 +132,6 @@ class RemoteModel(Model):
             },
             "usage": {"input_tokens": tokens, "output_tokens": 0},
         }
-
-    def close(self) -> None:
-        self._connection.close()
 
     def _encode(self, request: Mapping[str, object]) -> bytes:
         body = json.dumps(request, ensure_ascii=False, default=dict).encode()
@@ -117,7 +150,7 @@ class RemoteModel(Model):
             tokens = int(body["usage"]["input_tokens"])
             warned = [self._connection.plain(text) for text in body.get("x_warnings", ())]
         for warning in warned:
-            warnings.warn(uploads.with_file_name(warning), D3Warning, stacklevel=3)
+            warnings.warn(uploads.with_file_name(warning), D3Warning, stacklevel=4)
         return tokens
 
     @contextmanager

@@ -6,12 +6,12 @@ All counting happens on the event loop, so none of it needs a lock.
 import asyncio
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from .._core.jobs import Job
+from .._core.jobs import Job, result_of
 from .._core.types import Response
 from .._host.prepare import Prepared
 from .errors import APIError
@@ -85,7 +85,7 @@ class Pipeline:
         if self._is_long(prepared):
             response = await self._run_in_turns(prepared)
         else:
-            response = await _result(scheduler.submit(prepared, batch=self._batch))
+            response = await result_of(scheduler.submit(prepared, batch=self._batch))
         seconds = prepared.seconds["vision"] + prepared.seconds["text"]
         self._usual_seconds += (seconds - self._usual_seconds) / 8
         return self._service.answer(decoded, response)
@@ -95,7 +95,7 @@ class Pipeline:
         turns = self._service.model.scheduler.turns(prepared)
         while True:
             async with self._next_turn:
-                if response := await _result(next(turns)):
+                if response := await result_of(next(turns)):
                     return response
 
     def _is_long(self, prepared: Prepared) -> bool:
@@ -112,22 +112,10 @@ async def _on_thread(threads: ThreadPoolExecutor, work: Callable[[], Result]) ->
     job = Job(work)
     running = threads.submit(job.run)
     try:
-        return await _result(job)
+        return await result_of(job)
     except asyncio.CancelledError:
         if not running.cancel():  # Its memory counts against the bounds until it has unwound.
             await asyncio.wrap_future(running)
         raise
     finally:
         del job
-
-
-async def _result(job: Future[Result]) -> Result:
-    """Cancelling this cancels the job."""
-    outcome = asyncio.wrap_future(job)
-    try:
-        await asyncio.wait([outcome])
-        return outcome.result()
-    finally:
-        job.cancel()
-        outcome.cancel()
-        del job, outcome  # or an error's traceback would hold its body in a reference cycle
