@@ -34,6 +34,7 @@ class ModelInfo:
     max_input_tokens: int | None = None
     # Those that a bundle was made for: each rule's table in the rule file, by its name.
     rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    joint_answers: bool = False  # whether an answer depends on the questions asked with it
 
 
 class InFlight:

@@ -9,6 +9,7 @@ if not os.environ.get("D3_TEST_REAL_WEIGHTS"):
     os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
 
 import functools
+import json
 import runpy
 import shutil
 import socket
@@ -73,6 +74,20 @@ def tiny(tmp_path_factory):
     return make
 
 
+@pytest.fixture(scope="session")
+def tiny_ultra(tiny, tmp_path_factory):
+    """The folder of a tiny checkpoint with the settings of the largest models."""
+    folder = shutil.copytree(tiny("prefix_bidir"), tmp_path_factory.mktemp("ultra") / "tiny-ultra")
+    path = folder / "decision_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | cases.ULTRA))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ultra_model(tiny_ultra):
+    return d3_apple.load(tiny_ultra, dtype="float32")
+
+
 @pytest.fixture
 def tiny_copy(tiny, tmp_path):
     """A copy of the tiny checkpoint, to change."""
@@ -92,7 +107,7 @@ def sample_model():
 @pytest.fixture(autouse=True)
 def cold_shared_models(request):
     """Features that an earlier test encoded in another batch differ in their last digits."""
-    for name in {"tiny_model", "sample_model"} & set(request.fixturenames):
+    for name in {"tiny_model", "ultra_model", "sample_model"} & set(request.fixturenames):
         request.getfixturevalue(name).clear_caches()
 
 

@@ -47,6 +47,11 @@ def write_bundle(
             f"{checkpoint.parts.name} uses the attention mode {mode!r}, which a Core ML bundle "
             "cannot express; run it with --backend mlx"
         )
+    if settings := checkpoint.parts.decision.joint_settings:
+        raise CheckpointError(
+            f"{checkpoint.parts.name} sets {' and '.join(settings)}, which a Core ML bundle cannot "
+            "express; run it with --backend mlx"
+        )
     require_writer()
     parts, causal = checkpoint.parts, mode == "causal"
     tokenizer = Tokenizer(parts.tokenizer_path, parts.added_tokens)

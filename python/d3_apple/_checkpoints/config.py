@@ -2,6 +2,7 @@
 
 import math
 import sys
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,8 +38,7 @@ _KNOWN_DECISION = {
     "pooling": ["last"],
     "readout_dtype": ["float32", "bfloat16"],
     "attention_mode": ATTENTION_MODES,
-    "prompt_layout": [None],
-    "temperature_by_questions": [None],
+    "prompt_layout": [None, "header-v1"],
 }
 
 
@@ -131,6 +131,18 @@ class Config(Struct, frozen=True, rename={"text": "text_config", "vision": "visi
     document: Mapping[str, Any]
 
 
+class TemperatureTable(Struct, frozen=True, forbid_unknown_fields=True):
+    """A temperature for requests of up to each number of questions, and one for any more."""
+
+    max_questions: tuple[Size, ...]
+    temperature: tuple[Positive, ...]
+
+    def __post_init__(self) -> None:
+        bounds = list(self.max_questions)
+        if bounds != sorted(set(bounds)) or len(self.temperature) != len(bounds) + 1:
+            raise ValueError("max_questions must rise, and be one shorter than temperature")
+
+
 @dataclass(frozen=True)
 class Decision:
     codes: tuple[str, ...]
@@ -138,10 +150,23 @@ class Decision:
     temperature: Positive = 1.0
     max_length: Size | None = None
     token_ids: tuple[int, ...] = ()  # of the codes, to check the tokenizer against
+    prompt_layout: Literal["header-v1"] | None = None
+    temperature_by_questions: TemperatureTable | None = None
 
     def __post_init__(self) -> None:
         if not len(set(self.codes)) == len(self.codes) == MAX_OPTIONS:
             raise ValueError(f"it must list {MAX_OPTIONS} distinct codes")
+
+    @property
+    def joint_settings(self) -> list[str]:
+        """Those by which an answer depends on the other questions of its request."""
+        names = ("prompt_layout", "temperature_by_questions")
+        return [name for name in names if getattr(self, name) is not None]
+
+    def temperature_for(self, questions: int) -> float:
+        if (table := self.temperature_by_questions) is None:
+            return self.temperature
+        return table.temperature[bisect_left(table.max_questions, questions)]
 
 
 def read_config(path: Path) -> Config:

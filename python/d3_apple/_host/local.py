@@ -37,17 +37,19 @@ class LocalModel(Model):
         self.name, self.backend = parts.name, engine.name
         self.parts, self.engine = parts, engine
         self.written = parts.tokenizer_path.stat().st_mtime
-        codes, folder = parts.decision.codes, options.prompt_code
+        decision, folder = parts.decision, options.prompt_code
         builder = PromptBuilder(
             _checked_tokenizer(parts),
-            SnapshotTemplate(folder, codes) if folder else OwnTemplate(codes),
+            SnapshotTemplate(folder, decision.codes, has_header=bool(decision.prompt_layout))
+            if folder
+            else OwnTemplate(decision.codes),
             like_upstream=options.media.like_upstream,
         )
         self.prepare = Preparer(
             builder,
             replace(options.media, backend_pixels=engine.max_pair_pixels),
             options.permutation_average,
-            parts.decision.max_length,
+            decision,
             engine.refuse_length,
             engine.refuse_words,
         )
@@ -56,8 +58,9 @@ class LocalModel(Model):
             limits=(limits := options.media.limits),
             max_pixels=options.media.max_pixels,
             backend_pixels=engine.max_pair_pixels,
-            max_input_tokens=min(limits.prompt_tokens, parts.decision.max_length or sys.maxsize),
+            max_input_tokens=min(limits.prompt_tokens, decision.max_length or sys.maxsize),
             rules=parts.rules,
+            joint_answers=bool(decision.joint_settings),
         )
         self.runner = Runner(parts, engine, builder.system_prefix_length)
         self.scheduler = Scheduler(self.runner)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from .._checkpoints.config import Decision
 from .._core.errors import RequestError
 from .._core.jobs import check_wanted
 from .._core.limits import over_limit
@@ -15,6 +16,7 @@ from .._media.visuals import FramePair, Visual
 from .prompts.builder import Prefix, PromptBuilder, Text
 
 _PLACEHOLDER = "the state or question contains a literal image or video placeholder token"
+_LISTED = "; this model lists all the questions in each prompt, so asking fewer shortens it"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Prepared:
     questions: dict[str, Asked | FailedAnswer] = field(default_factory=dict)
     prefix: Prefix | None = None  # None when no question will run
     visuals: Sequence[Visual] = ()
+    temperature: float = 1
     seconds: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -76,7 +79,7 @@ class Preparer:
     builder: PromptBuilder
     media: MediaOptions
     permutation_average: bool
-    max_length: int | None
+    decision: Decision
     refuse_length: Callable[[int], str | None]
     refuse_words: Callable[[Ints, Ints], str | None]
 
@@ -91,11 +94,17 @@ class Preparer:
             plan = plan_media(images, videos, self.media)
         with plan:
             with prepared.stage("prepare"):
-                text = self.builder.state(state, limits.prompt_tokens)
+                valid = [item for item in parsed.values() if isinstance(item, Question)]
+                prepared.temperature = self.decision.temperature_for(len(valid))
+                header = valid if self.decision.prompt_layout and not plan.tokens else ()
+                text = self.builder.state(state, limits.prompt_tokens, header)
                 prepared.questions = {
                     key: self._ask(item, text, plan.tokens) if isinstance(item, Question) else item
                     for key, item in parsed.items()
                 }
+            for failure in prepared.failed.values():
+                if header[1:] and failure["error"] == "max_length_exceeded":
+                    failure["message"] += _LISTED
             if text is None or not prepared.asked:
                 return prepared
             self._check_total(prepared, plan.tokens + text.prompt_tokens)
@@ -146,8 +155,8 @@ class Preparer:
         found = f"the prompt has at least {tokens:,} tokens"
         if tokens > self.media.limits.prompt_tokens:
             return _too_long(asked.question, self._over_limit(found))
-        if self.max_length and tokens > self.max_length:
-            limit = f"the checkpoint's max_length of {self.max_length:,}"
+        if (most := self.decision.max_length) and tokens > most:
+            limit = f"the checkpoint's max_length of {most:,}"
             return _too_long(asked.question, f"{found}, over {limit}; shorten the request")
         reason = self.refuse_length(tokens)
         return _too_long(asked.question, reason) if reason else asked

@@ -18,9 +18,8 @@ def respond(parts: HostParts, prepared: Prepared, last: Iterator[Floats]) -> Res
             suffix.tobytes(): np.einsum("h,oh->o", next(last), parts.readout)
             for suffix in prepared.distinct_suffixes()
         }
-        temperature = parts.decision.temperature
         answers = {
-            key: _answer(item, logits, temperature) if isinstance(item, Asked) else item
+            key: _answer(item, logits, prepared.temperature) if isinstance(item, Asked) else item
             for key, item in prepared.questions.items()
         }
     tokens = _input_tokens(prepared, parts.decision.attention_mode)

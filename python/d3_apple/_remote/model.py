@@ -23,6 +23,10 @@ from .replies import blamed_questions, error_for, is_too_long, read_answer, serv
 from .uploads import Uploads
 
 _VLLM_QUESTIONS = 64
+_ASKED_APART = (
+    "'s answers depend on which questions are asked together, and this server could not take "
+    "them all at once; ask fewer or shorter questions"
+)
 _SERVER_LIMITS = ("prompt_tokens", "request_tokens", "video_tokens", "video_pixels")
 
 
@@ -104,6 +108,7 @@ class RemoteModel(Model):
         valid = [(key, item) for key, item in parsed.items() if isinstance(item, Question)]
         most = self._limits.questions if self._served.is_ours else _VLLM_QUESTIONS
         waiting = [dict(valid[start : start + most]) for start in range(0, len(valid), most)]
+        calls = 0
         answers: dict[str, Answer] = {}
         tokens, began, deadline = 0, time.monotonic(), self._connection.deadline()
         while waiting:
@@ -112,6 +117,8 @@ class RemoteModel(Model):
             reply = self._connection.call("/v1/systemone", body, deadline)
             if reply.status == 200:
                 tokens += self._read(reply.body, asked, answers, uploads)
+                if (calls := calls + 1) == 2 and self.info.joint_answers:
+                    warnings.warn(f"{self.name}{_ASKED_APART}", D3Warning, stacklevel=2)
             elif blamed := blamed_questions(reply, asked, self._connection):
                 # A server refuses the whole request for one question; the others are asked again.
                 answers |= blamed

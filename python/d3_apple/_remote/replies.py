@@ -28,6 +28,8 @@ def served_model(body: Any) -> Served:
     entry = (body.get("models") or body["data"])[0]
     name, ours = str(entry.get("name") or entry["id"]), entry.get("x_d3_apple", {})
     told = {field: ours.get(field) for field in ("dtype", "max_pixels", "backend_pixels")}
+    # Other servers do not say, so the name must.
+    told["joint_answers"] = ours.get("joint_answers", "d3-ultra" in name.lower())
     return Served(
         name, bool(ours), ModelInfo(**told, max_input_tokens=entry.get("max_input_tokens"))
     )

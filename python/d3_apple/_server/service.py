@@ -75,6 +75,7 @@ class Service:
                 "max_pixels": model.info.max_pixels,
                 "backend_pixels": model.info.backend_pixels,
                 "dtype": model.info.dtype,
+                "joint_answers": model.info.joint_answers,
             },
         }
 

@@ -10,7 +10,7 @@ from .._core.files import writable_folder
 from .._core.questions import as_text
 from .._core.types import Answer
 from .._media import Video
-from .._model import Model
+from .._model import Model, info_of
 from .events import Event, LookEvent, RuleEvent
 from .rules import Rule, probability_of, question_of
 from .sampler import Frame, Sampler
@@ -74,14 +74,17 @@ class RuleEvaluator:
     def _passes(self, window: FrameWindow[Frame], names: Collection[str]) -> Iterator[_Pass]:
         """One for each crop and state that these rules have."""
         passes: dict[tuple[Box, str], dict[str, Any]] = {}
-        for name in names:
+        # Where answers are joint, a rule's must not move with which others happen to be due.
+        for name in self._rules if info_of(self._model).joint_answers else names:
             rule = self._rules[name]
             state = "" if rule.state is None else as_text(rule.state)
             passes.setdefault((self.sampler.crops[name], state), {})[name] = question_of(rule)
         # Labelled from the window's start, as a clip is, so the hour of day changes no answer.
         times = [index / self._settings.rate for index in range(len(window.frames))]
         for (crop, state), questions in passes.items():
-            yield state, questions, [Video([frame.fitted(crop) for frame in window.frames], times)]
+            if any(name in names for name in questions):
+                frames = [frame.fitted(crop) for frame in window.frames]
+                yield state, questions, [Video(frames, times)]
 
     def _check(self, window: FrameWindow[Frame]) -> None:
         """Refuse a mistaken rule now: its first question may be hours away."""

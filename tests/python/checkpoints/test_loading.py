@@ -117,7 +117,7 @@ def test_any_damage_gives_an_answer_or_our_error(tiny, tiny_copy, name, place, b
     ("key", "value"),
     [
         ("attention_mode", "sliding"),
-        ("prompt_layout", "header-v1"),
+        ("prompt_layout", "header-v2"),
         ("format_version", 2),
         ("prompt", "d2"),
         ("pooling", "mean"),

@@ -41,9 +41,9 @@ def reference(real_tokenizer):
     return Qwen2Tokenizer.from_pretrained(real_tokenizer)
 
 
-def prompt(tokenizer, state, question, visuals=(), like_upstream=False):
+def prompt(tokenizer, state, question, visuals=(), like_upstream=False, header=()):
     builder = PromptBuilder(tokenizer, OwnTemplate(CODES), like_upstream=like_upstream)
-    prefix = builder.prefix(builder.state(state, 10_000), visuals)
+    prefix = builder.prefix(builder.state(state, 10_000, header), visuals)
     suffix = builder.suffix(parse_question(question, Limits()), 10_000)
     return np.concatenate([prefix.ids, suffix]), prefix
 
@@ -56,6 +56,29 @@ def test_ids_equal_every_published_row(tokenizer):
         ids, prefix = prompt(tokenizer, row["state"], published["question"], images)
         found = len(ids), zlib.crc32(ids.astype("<u4").tobytes()), prefix.state_length
         assert found == (row["n_ids"], row["ids_crc"], row["S"]), row["state"]
+
+
+@pytest.mark.parametrize(
+    ("state", "keys", "published"),
+    [
+        ("x", ["angry"], (60, 104, 315985259)),
+        ("x", ["urgent"], (72, 116, 547714126)),
+        ("", ["route", "angry"], (86, 135, 2966630890)),
+        ("The parcel arrived damaged.", ["route", "angry", "urgent"], (109, 158, 2497190697)),
+    ],
+)
+def test_a_header_gives_the_ids_that_d3_ultra_does(tokenizer, state, keys, published):
+    """The figures are from FastFlowLM's recordings of the makers' code."""
+    routes = {"billing": "Money questions", "returns": "Sending goods back", "other": None}
+    levels = ["low", "medium", "high"]
+    known = {
+        "route": {"type": "choice", "instructions": "Which route?", "criteria": routes},
+        "angry": {"type": "noul", "instructions": "Is the customer angry?"},
+        "urgent": {"type": "score", "instructions": "How urgent is it?", "criteria": levels},
+    }
+    header = [parse_question(known[key], Limits()) for key in keys]
+    ids, prefix = prompt(tokenizer, state, known[keys[0]], header=header)
+    assert (prefix.state_length, len(ids), zlib.crc32(ids.astype("<u4").tobytes())) == published
 
 
 def test_text_is_split_as_the_reference_splits_it_not_as_the_file_says(tokenizer):

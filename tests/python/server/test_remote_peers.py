@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+from dataclasses import replace
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -142,6 +143,12 @@ def test_many_questions_go_in_batches(remote, peer):
     answers = remote.system_one("", {str(key): ONE["q"] for key in range(70)})["answers"]
     assert list(answers) == [str(key) for key in range(70)]
     assert sorted(len(request["questions"]) for request in peer.requests) == [6, 64]
+
+
+def test_batches_are_warned_of_where_they_change_answers(remote):
+    remote.info = replace(remote.info, joint_answers=True)
+    with pytest.warns(D3Warning, match="asked together"):
+        remote.system_one("x", dict.fromkeys(map(str, range(65)), ONE["q"]))
 
 
 def test_the_question_that_is_too_long_is_found(remote, tiny_model):

@@ -15,6 +15,12 @@ QUESTIONS = {
     "anger": {"type": "score", "instructions": "How angry?", "criteria": ["calm", "sore", "livid"]},
 }
 CORPUS = [str(STATE), str(QUESTIONS)]
+# The keys of d3-ultra's decision_config.json, with values that are easy to tell apart.
+ULTRA = {
+    "temperature": 0.1,
+    "prompt_layout": "header-v1",
+    "temperature_by_questions": {"max_questions": [1, 2], "temperature": [2.0, 0.5, 1.3]},
+}
 
 
 def noise(seed, *shape):

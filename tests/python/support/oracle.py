@@ -31,15 +31,22 @@ class Oracle:
 
     def probabilities(self, state, questions, images=(), videos=()):
         found = {}
+        is_listed = self.decision.get("prompt_layout") and not (images or videos)
+        header = _header(questions.values()) if is_listed else ""
         for key, question in questions.items():
-            last, _ = self.forward(state, question, images, videos)
+            last, _ = self.forward(state, question, images, videos, header)
             logits = (self.readout @ last)[: len(_options(question))]
-            found[key] = torch.softmax(logits / self.decision["temperature"], 0).tolist()
+            found[key] = torch.softmax(logits / self._temperature(len(questions)), 0).tolist()
         return found
 
-    def tokens(self, state, question, images=(), videos=()):
+    def _temperature(self, count):
+        if not (table := self.decision.get("temperature_by_questions")):
+            return self.decision["temperature"]
+        return table["temperature"][sum(most < count for most in table["max_questions"])]
+
+    def tokens(self, state, question, images=(), videos=(), header=""):
         """The prompt's ids, and how many of them end within the state."""
-        head = f"{OPENING}{_placeholders(images, videos)}State:\n"
+        head = f"{OPENING}{_placeholders(images, videos)}{header}State:\n"
         head += "(empty)" if state in (None, "") else _text(state)
         lines = map("{}: {}".format, self.decision["codes"], _options(question))
         asked = _text(question.get("instructions") or "Choose the best matching option.")
@@ -48,9 +55,9 @@ class Oracle:
         return encoded.input_ids, sum(end <= len(head) for _, end in encoded.offset_mapping)
 
     @torch.no_grad()
-    def forward(self, state, question, images=(), videos=()):
+    def forward(self, state, question, images=(), videos=(), header=""):
         """The last token's final state, and every token's state after each layer."""
-        ids, state_length = self.tokens(state, question, images, videos)
+        ids, state_length = self.tokens(state, question, images, videos, header)
         ids, config, media = torch.tensor([ids]), self.model.config, {}
         if images:
             media["pixel_values"], media["image_grid_thw"] = _patches([[i, i] for i in images])
@@ -95,6 +102,16 @@ def _options(question):
     if question["type"] == "score":
         return [_text(level) for level in criteria]
     return [key if about is None else f"{key}: {_text(about)}" for key, about in criteria.items()]
+
+
+def _header(questions):
+    text = "Questions in this request:\n"
+    for number, question in enumerate(questions, 1):
+        text += f"{number}. {question['instructions']}\n"
+        text += "".join(
+            f"   - {line}\n" for line in _options(question) if question["type"] != "noul"
+        )
+    return text + "\n"
 
 
 def _placeholders(images, videos):

@@ -64,9 +64,9 @@ class PromptBuilder:
     def system_prefix_length(self) -> int:
         return len(self._system_prefix)
 
-    def state(self, state: object, most: int) -> Text | None:
-        """The state's tokens, or None if there are far more than `most`."""
-        text = self._template.state_block(state) + AFTER_STATE
+    def state(self, state: object, most: int, header: Sequence[Question] = ()) -> Text | None:
+        """The tokens of the header and the state, or None if there are far more than `most`."""
+        text = self._template.state_block(state, header) + AFTER_STATE
         ids = self._tokenizer.encode_within(text, most, controls=self._like_upstream)
         if ids is None:
             return None

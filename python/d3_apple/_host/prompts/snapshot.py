@@ -3,6 +3,7 @@
 import sys
 import types
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,14 @@ def import_snapshot(folder: Path) -> dict[str, types.ModuleType]:
 class SnapshotTemplate:
     """Cuts the snapshot's whole user turn into the two blocks, by rendering each with a probe."""
 
-    def __init__(self, folder: Path, codes: Sequence[str]) -> None:
+    def __init__(self, folder: Path, codes: Sequence[str], *, has_header: bool = False) -> None:
         self._modules = import_snapshot(folder)
         self._codes = list(codes)
         self._unusable = f"the prompt code in {folder} is of a kind this release cannot use"
         try:
             probe = self._user_turn(None, _PROBE)
+            if has_header:
+                self._user_turn(None, _PROBE, [self._rendered(_PROBE)])
         except Exception as error:
             raise CheckpointError(f"{self._unusable}: {error!r}") from error
         state, heading, question = probe.partition(AFTER_STATE + _QUESTION_HEADING)
@@ -59,8 +62,12 @@ class SnapshotTemplate:
             raise CheckpointError(f"{self._unusable}: no question follows the state")
         self._probe_state, self._probe_question = state + AFTER_STATE, heading + question
 
-    def state_block(self, state: object) -> str:
-        turn = self._user_turn(state, _PROBE)
+    def state_block(self, state: object, header: Sequence[Question] = ()) -> str:
+        listed = []
+        for question in header:
+            with suppress(TypeError, ValueError):  # It fails by itself, and is not listed.
+                listed.append(self._rendered(question.given))
+        turn = self._user_turn(state, _PROBE, listed)
         if not turn.endswith(self._probe_question):
             raise CheckpointError(f"{self._unusable}: the state changes the question's text")
         return turn.removesuffix(self._probe_question)
@@ -71,9 +78,15 @@ class SnapshotTemplate:
             raise CheckpointError(f"{self._unusable}: the question changes the state's text")
         return turn.removeprefix(self._probe_state)
 
-    def _user_turn(self, state: object, question: Mapping[str, Any]) -> str:
+    def _rendered(self, question: Mapping[str, Any]) -> object:
+        return self._modules["d3_runtime"].normalize_question(question).rendered
+
+    def _user_turn(
+        self, state: object, question: Mapping[str, Any], header: Sequence[object] = ()
+    ) -> str:
+        more = [header] if header else []  # Older code has no such argument.
         try:
-            rendered = self._modules["d3_runtime"].normalize_question(question).rendered
-            return str(self._modules["d3_format"].user_prompt(state, rendered, self._codes))
+            rendered = self._rendered(question)
+            return str(self._modules["d3_format"].user_prompt(state, rendered, self._codes, *more))
         except (TypeError, ValueError) as error:
             raise RequestError(str(error)) from error
