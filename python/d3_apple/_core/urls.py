@@ -13,7 +13,9 @@ from .errors import D3Error, MediaError
 KEY_VARIABLE = "DECISION_API_KEY"
 URL = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE | re.DOTALL)
 _LAN_DOMAINS = (".local", ".lan", ".home", ".home.arpa", ".internal")
-_HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]+)?(?=[/?#]|$)", re.IGNORECASE)
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+(?:%[\w.-]+)?\])(?::[0-9]+)?(?=[/?#]|$)")
+# RFC 6874 writes %25 before an IPv6 address's zone, and the resolver takes only the bare sign.
+_ZONE_SIGN = re.compile(r"^(\[[^\]%]+%)25(?!\])")
 _CERTIFICATE = "certificate="
 _ENCODE = "in a password, percent-encode / as %2F, ? as %3F, # as %23 and @ as %40"
 
@@ -46,7 +48,7 @@ def read_address(typed: str, fingerprint: str | None = None) -> Address:
     # In RTSP any other "#" is sent, and some cameras take their password in the path.
     mark = f"#(?={_CERTIFICATE})" if scheme.startswith("rtsp") else "#"
     rest, fragment, *_ = *re.split(mark, rest, maxsplit=1), ""
-    url = f"{scheme}://{rest}"
+    url = f"{scheme}://" + _ZONE_SIGN.sub(r"\1", rest)
     try:
         user, _, password = map(unquote_to_bytes, login.partition(":"))
         host = httpx.URL(url).host.encode("idna")

@@ -269,6 +269,9 @@ def test_what_is_local():
         ("me:123#@cam/live", b"123#", "cam/live"),
         ("me:a@b#c@cam/live", b"a@b#c", "cam/live"),
         ("me:/a?@[::1]/live?a=b", b"/a?", "[::1]/live?a=b"),
+        ("me:a@[fe80::1%en0]:81/live", b"a", "[fe80::1%en0]:81/live"),
+        ("[FE80::1%25en0]/a%25b", None, "[FE80::1%en0]/a%25b"),
+        ("[fe80::1%25]/live", None, "[fe80::1%25]/live"),
         ("me:a@cam/logo@2x.png", b"a", "cam/logo@2x.png"),
         ("cam:80/logo@2x.png#top", None, "cam:80/logo@2x.png"),
     ],
@@ -317,3 +320,19 @@ def test_a_relay_serves_nobody_but_its_ffmpeg(kind):
             other.connect(("127.0.0.1", httpx.URL(stream._relay.url).port))
             other.sendall(f"GET /{'0' * 32}/http/{server.host}/it HTTP/1.1\r\n\r\n".encode())
             assert other.recv(1) == b""
+
+
+def test_a_tunnel_that_ffmpeg_is_asked_for_reaches_the_camera(monkeypatch):
+    monkeypatch.setenv("OPENCV_FFMPEG_CAPTURE_OPTIONS", "rtsp_transport;http")
+
+    def first_request():
+        with camera, camera.accept()[0] as caller:
+            return caller.recv(4096)
+
+    with socket.create_server(("127.0.0.1", 0)) as camera, ThreadPoolExecutor(1) as thread:
+        camera.settimeout(PATIENCE)
+        stream = Stream(f"rtsp://127.0.0.1:{camera.getsockname()[1]}/live", 4)
+        request = thread.submit(first_request)
+        with stream.connect():
+            assert request.result().startswith(b"GET /live HTTP/")
+            assert b"x-rtsp-tunnelled" in request.result()

@@ -1,6 +1,7 @@
 """A URL as a device. HTTP and RTSP go through a relay, and FFmpeg opens any other kind itself."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -35,7 +36,7 @@ class Stream(Device):
 
     def __init__(self, url: str, timeout: float, fingerprint: str | None = None) -> None:
         super().__init__(site_of(url), timeout)
-        self._url, self._kind = url, _RELAYS.get(url.partition(":")[0])
+        self._url, self._kind = url, _relay_for(url.partition(":")[0])
         self._relay: Relay | None = None
         self._is_interrupted = False
         if self._kind:
@@ -108,6 +109,12 @@ class Stream(Device):
             *(cv2.CAP_PROP_N_THREADS, 2),  # Each thread holds the stream back by a frame.
         ]
         return capture.open(self._relay.url if self._relay else self._url, cv2.CAP_FFMPEG, limits)
+
+
+def _relay_for(scheme: str) -> type[Relay] | None:
+    """Ours speaks plain RTSP, so a tunnel that the user asks of FFmpeg is left to FFmpeg."""
+    is_tunnelled = "rtsp_transport;http" in os.environ.get("OPENCV_FFMPEG_CAPTURE_OPTIONS", "")
+    return None if scheme == "rtsp" and is_tunnelled else _RELAYS.get(scheme)
 
 
 def outruns_the_clock(
