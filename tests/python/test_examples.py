@@ -59,6 +59,12 @@ def test_ask_text(run):
     assert float(mood.removeprefix("mood: ")) > 1.5
 
 
+def test_decide(run):
+    team, rest = run()
+    assert team.startswith("billing (")
+    assert re.fullmatch(r"refund: True; mood: (1\.[6-9]|2\.0) of 2", rest)
+
+
 def test_ask_image(run):
     (response,) = map(ast.literal_eval, run())
     assert response["answers"]["colour"]["choice"] == "red"
