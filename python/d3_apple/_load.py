@@ -99,7 +99,7 @@ def open_backend(
     subfolder: str | None = None,
 ) -> Opened:
     source = check_backend(model, backend, options, revision, subfolder)
-    folder = source if isinstance(source, Path) else _fetch(source, options)
+    folder = source if isinstance(source, Path) else _fetch(source, backend, options)
     spec = _suited_backend(folder, backend, model if subfolder is None else folder)
     return spec.open(folder, options)
 
@@ -131,7 +131,7 @@ def bundled_rules(model: str, revision: str | None) -> Mapping[str, Mapping[str,
     if isinstance(source, hub.HubModel):
         if source.release:
             return {}
-        source = _fetch(source, BackendOptions())
+        source = _fetch(source, None, BackendOptions())
     return open_bundle(source).parts.rules if is_bundle(source) else {}
 
 
@@ -149,11 +149,13 @@ def _suited_backend(
     )
 
 
-def _fetch(source: hub.HubModel, options: BackendOptions) -> Path:
+def _fetch(source: hub.HubModel, backend: str | None, options: BackendOptions) -> Path:
     if folder := hub.cached(source):
         return folder
     if source.release:
-        require_download_fits(source.release, options.dtype)
+        from ._backends.mlx import capacity
+
+        require_download_fits(source.release, capacity(backend, options.dtype))
     return hub.download(source)
 
 

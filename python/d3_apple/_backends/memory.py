@@ -1,13 +1,47 @@
-"""Refusing a model that cannot fit, before it is downloaded or sends the machine into swap."""
+"""Whether a model fits in memory, and what would if it does not.
 
-import sys
+Only weights are counted, and not the embedding table, which stays on disk.
+"""
 
-from .._checkpoints.catalog import Release
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from .._checkpoints.catalog import CONVERTED_BITS, PACKAGES, Packing, Release, Size, find_release
+from .._checkpoints.checkpoint import Checkpoint
+from .._checkpoints.shapes import EMBEDDINGS, is_projection
 from .._core.errors import BackendError
 
-_GB = 10**9
-# The embedding table stays on disk, and is at most this share of any published model.
-_EMBEDDING_SHARE = 0.43
+COMPACT_DTYPE = "bfloat16"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The memory that a backend can use here, and how it would hold weights."""
+
+    bytes: int
+    dtype: str
+    keeps_quantized: bool
+
+    def needed(self, values: int, packing: Packing | None = None) -> int:
+        width = 4 if self.dtype == "float32" else 2
+        if packing and self.keeps_quantized:
+            return values * packing.bits // 8 + 2 * width * values // packing.group_size
+        return values * width
+
+    def needed_by(self, size: Size, packing: Packing | None) -> int:
+        others = size.parameters - size.embeddings - size.projections
+        return self.needed(size.projections, packing) + self.needed(others)
+
+    def fits(self, size: Size, packing: Packing | None) -> bool:
+        return self.needed_by(size, packing) <= self.bytes
+
+    def compact(self) -> Self:
+        """The same memory, used as sparingly as the `mlx` backend can."""
+        dtype = COMPACT_DTYPE if self.dtype == "float32" else self.dtype
+        return replace(self, dtype=dtype, keeps_quantized=True)
 
 
 def physical_memory() -> int:
@@ -16,16 +50,70 @@ def physical_memory() -> int:
     return int(psutil.virtual_memory().total)
 
 
-def require_fits(name: str, needed: int, available: int) -> None:
-    if needed > available:
-        raise BackendError(
-            f"{name} needs at least {needed / _GB:.1f} GB of memory and this machine can give "
-            f"{available / _GB:.1f} GB; choose a smaller model (d3 models lists them), or on a "
-            "Mac convert it to 8 bits with d3 convert mlx --bits 8"
-        )
+def require_download_fits(release: Release, capacity: Capacity) -> None:
+    if (needed := capacity.needed_by(release.size, release.packing)) > capacity.bytes:
+        remedy = _remedy(release.name, release.size, release.packing, release.name, capacity)
+        raise _too_large(release.name, needed, capacity, remedy)
 
 
-def require_download_fits(release: Release, dtype: str | None) -> None:
-    wide = dtype == "float32" or (dtype is None and sys.platform != "darwin")
-    needed = release.parameters * (1 - _EMBEDDING_SHARE) * (4 if wide else 2)
-    require_fits(release.name, int(needed), physical_memory())
+def require_checkpoint_fits(checkpoint: Checkpoint, capacity: Capacity) -> int:
+    """The bytes that its weights will take."""
+    counts = {name: math.prod(shape) for name, shape in checkpoint.weights.shapes.items()}
+    packings = {name: _packing(checkpoint, name) for name in counts if name != EMBEDDINGS}
+    needed = sum(capacity.needed(counts[name], packing) for name, packing in packings.items())
+    if needed <= capacity.bytes:
+        return needed
+    projections = [name for name in counts if is_projection(name, checkpoint.weights.shapes[name])]
+    size = Size(sum(counts.values()), counts[EMBEDDINGS], sum(map(counts.__getitem__, projections)))
+    widest = max(filter(None, packings.values()), key=lambda packing: packing.bits, default=None)
+    remedy = _remedy(checkpoint.parts.name, size, widest, str(checkpoint.weights.folder), capacity)
+    raise _too_large(checkpoint.parts.name, needed, capacity, remedy)
+
+
+def _packing(checkpoint: Checkpoint, name: str) -> Packing | None:
+    """The vision tower is always expanded."""
+    matrix = checkpoint.weights.quantized(name) if name.startswith("language_model.") else None
+    return Packing(matrix.bits, matrix.group_size) if matrix else None
+
+
+def _remedy(name: str, size: Size, packing: Packing | None, source: str, given: Capacity) -> str:
+    compact = given.compact()
+    # Given 16 bits, only mlx-vlm expands what is quantised.
+    flag = "--backend mlx" if compact.dtype == given.dtype else f"--dtype {compact.dtype}"
+    if ways := " or ".join(_smaller_forms(name, size, packing, source, given)):
+        return f"use {ways}, or "
+    if compact != given and compact.fits(size, packing):
+        return f"give {flag} ({_gb(compact.needed_by(size, packing))}), or "
+    if ways := " or ".join(_smaller_forms(name, size, packing, source, compact)):
+        return f"use {ways}, with {flag}, or "
+    return ""
+
+
+def _smaller_forms(
+    name: str, size: Size, packing: Packing | None, source: str, capacity: Capacity
+) -> Iterator[str]:
+    """The makers' package that would fit, and the widest conversion that would."""
+    release = find_release(name)
+    original = release and (release.original or release.name)
+    for package in PACKAGES:
+        if package.original == original and capacity.fits(package.size, package.packing):
+            yield f"{package.repo} ({_gb(capacity.needed_by(package.size, package.packing))})"
+            break
+    if packing:  # which cannot be quantised again
+        source = original or "ITS_ORIGINAL"
+    for bits in CONVERTED_BITS:
+        if capacity.fits(size, Packing(bits)):
+            command = f"d3 convert mlx {shlex.quote(source)} --bits {bits}"
+            yield f"the bundle from {command} ({_gb(capacity.needed_by(size, Packing(bits)))})"
+            break
+
+
+def _too_large(name: str, needed: int, capacity: Capacity, remedy: str) -> BackendError:
+    return BackendError(
+        f"{name} needs at least {_gb(needed)} of memory and this machine can give "
+        f"{_gb(capacity.bytes)}; {remedy}choose a smaller model (d3 models says what fits)"
+    )
+
+
+def _gb(size: int) -> str:
+    return f"{size / 1e9:.1f} GB"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._core.errors import CheckpointError, closest
 from . import receipts
-from .catalog import RELEASES, SAMPLE, SAMPLE_FOLDER, Release, find_release
+from .catalog import CATALOG, SAMPLE, SAMPLE_FOLDER, Release, find_release
 from .checkpoint import DECISION, is_complete
 from .coreml_bundle import BUNDLE_CONFIG, BUNDLE_FILES, is_complete_bundle
 
@@ -143,7 +143,7 @@ def _not_found(model: str, path: Path) -> str:
         return "a URL will not do here; give a folder, a short name, or a Hub id as OWNER/NAME"
     if "/" in model:
         return f"no folder {model!r}; check the path, or give a Hub id as OWNER/NAME"
-    names = [*(release.name for release in RELEASES), SAMPLE]
+    names = [*(release.name for release in CATALOG), SAMPLE]
     if meant := closest(model, names) or (model and closest(f"d3-{model}", names)):
         return f"no model {model!r}; did you mean {meant!r}? (d3 models lists them)"
     return f"no model {model!r}; give a folder, a Hub id, or one of {', '.join(names)}"

@@ -26,6 +26,13 @@ def is_offset_norm(name: str) -> bool:
     return in_text_model and name.endswith("norm.weight") and ".linear_attn." not in name
 
 
+def is_projection(name: str, shape: tuple[int, ...]) -> bool:
+    """Whether this is one of the text model's large matrices, which are worth quantising."""
+    # These set the decay and the write strength of each head: tiny, and sensitive to rounding.
+    is_gate = name.endswith(("in_proj_a.weight", "in_proj_b.weight"))
+    return name.startswith("language_model.layers.") and len(shape) == 2 and not is_gate
+
+
 def _text(config: TextConfig) -> Shapes:
     shapes: Shapes = {
         "embed_tokens.weight": (config.vocab_size, config.hidden_size),

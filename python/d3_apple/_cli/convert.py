@@ -95,8 +95,8 @@ def mlx(
 
     from d3_convert.mlx_bundle import write_bundle
 
-    if bits not in (None, 8):
-        raise BadParameter("only 8 is offered", param_hint="--bits")
+    if bits not in (None, 4, 8):
+        raise BadParameter("choose 4 or 8", param_hint="--bits")
     checkpoint = _open(model, revision)
     folder = _destination(output, "mlx", checkpoint)
     screen = console(stderr=True)

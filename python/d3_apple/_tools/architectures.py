@@ -83,6 +83,7 @@ PUBLISHED = {
     "d3-flash": Architecture("dddA" * 8, 4096, 12288, (16, 4), (16, 32), (27, 1152, 4304, 16)),
     "d3": Architecture("dddA" * 16, 5120, 17408, (24, 4), (16, 48), (27, 1152, 4304, 16)),
 }
+PUBLISHED |= dict.fromkeys(("d3-turbo", "d3-ultra"), PUBLISHED["d3"])
 
 # Irregular layers, shared key heads and more value heads than key heads.
 TINY = Architecture(

@@ -11,7 +11,7 @@ from huggingface_hub.utils import enable_progress_bars
 import d3_apple
 from d3_apple import CheckpointError
 from d3_apple._checkpoints import manifest
-from d3_apple._checkpoints.catalog import RELEASES, find_release
+from d3_apple._checkpoints.catalog import CATALOG, find_release
 from d3_apple._checkpoints.hub import locate
 from support.hub import with_manifest
 
@@ -51,11 +51,12 @@ def test_first_use_downloads_the_pinned_commit_and_later_use_asks_nothing(hub, f
     assert hub.requests == []
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+@pytest.mark.parametrize("release", CATALOG, ids=lambda release: release.name)
 def test_every_size_asks_for_its_pin(hub, d3, release):
     hub.refusal = (404,)
     d3("pull", release.name)
-    assert hub.requests == [f"/{release.repo}/resolve/{release.revision}/decision_config.json"]
+    revision = release.revision or "main"
+    assert hub.requests == [f"/{release.repo}/resolve/{revision}/decision_config.json"]
 
 
 def test_pull_prints_the_folder_and_models_then_lists_it(hub, d3):

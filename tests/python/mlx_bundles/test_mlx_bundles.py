@@ -199,7 +199,7 @@ def test_the_command_writes_to_mlx_by_default(d3, tiny, tmp_path, monkeypatch):
     done = d3("convert", "mlx", tiny(), "--bits", "8", "--json")
     assert (done.status, json.loads(done.out)["path"]) == (0, "mlx/tiny")
     assert open_checkpoint(tmp_path / "mlx/tiny").weights.quantized(MATRIX).bits == 8
-    assert d3("convert", "mlx", tiny(), "--bits", "4").status != 0
+    assert d3("convert", "mlx", tiny(), "--bits", "7").status != 0
 
 
 def test_the_mlx_folder_holds_no_python_that_could_shadow_mlx(pytestconfig):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..._checkpoints.checkpoint import Checkpoint, open_checkpoint
 from ..._core.errors import BackendError
+from .. import memory
 from ..base import Backend, BackendOptions, Opened
 from .cpu import blas
 
@@ -13,6 +14,22 @@ blas.load_before_mlx()
 def check(backend: str, options: BackendOptions) -> None:
     if options.compute_units is not None:
         raise BackendError(f"compute_units applies to Core ML, not to the {backend} backend")
+
+
+def capacity(backend: str | None = None, dtype: str | None = None) -> memory.Capacity:
+    """What this machine can hold. Where MLX does not load, that is taken to be all its memory."""
+    try:
+        from . import device
+        from .thread import on_mlx_thread
+    except ImportError:
+        return memory.Capacity(memory.physical_memory(), dtype or memory.COMPACT_DTYPE, True)
+
+    def ask() -> memory.Capacity:
+        target, name = device.current(), device.choose_dtype(dtype)
+        packed = backend != "mlx-vlm" and target.keeps_quantized(device.DTYPES[name])
+        return memory.Capacity(min(target.usable_memory(), memory.physical_memory()), name, packed)
+
+    return on_mlx_thread(ask)
 
 
 def open_backend(

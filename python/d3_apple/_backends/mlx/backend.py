@@ -1,6 +1,5 @@
 """A network on MLX as a backend: built, run and released on the MLX thread."""
 
-import math
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,13 +10,12 @@ from typing import Protocol, TypeVar
 import mlx.core as mx
 
 from ..._checkpoints.checkpoint import Checkpoint
-from ..._checkpoints.shapes import EMBEDDINGS
 from ..._core.errors import BackendError
 from ..._core.types import Floats
 from ..._media.visuals import FramePair
 from ..base import Backend, BackendOptions, Hidden, Prompts
-from ..memory import require_fits
-from . import device
+from ..memory import require_checkpoint_fits
+from . import capacity, device
 from .kernels import Kernels
 from .parameters import Parameters
 from .scan import choose_scan
@@ -71,12 +69,12 @@ class MLXBackend(Backend):
         self, name: str, network: type[Network], checkpoint: Checkpoint, options: BackendOptions
     ) -> None:
         # The first call into MLX is made on its thread, which refuses after a fork.
-        self.name, self.dtype = name, on_mlx_thread(partial(device.choose_dtype, options.dtype))
+        room = capacity(name, options.dtype)
+        self.name, self.dtype = name, room.dtype
         self.layer_count = len(checkpoint.config.text.layer_types)
         self._device, self._width = device.current(), checkpoint.config.text.hidden_size
         dtype = device.DTYPES[self.dtype]
-        size = _weight_bytes(checkpoint, dtype, self._device.keeps_quantized(dtype))
-        require_fits(checkpoint.parts.name, size, self._device.usable_memory())
+        size = require_checkpoint_fits(checkpoint, room)
         self._device.set_up(_BUFFER_CACHE_BYTES)
         self.network = self._run(lambda: network(checkpoint, dtype, options))
         self._held = ExitStack()
@@ -110,13 +108,3 @@ class MLXBackend(Backend):
                 f"MLX failed ({error or 'out of memory'}); if memory ran out, lower --max-pixels, "
                 "shorten the request or choose a smaller model"
             ) from error
-
-
-def _weight_bytes(checkpoint: Checkpoint, dtype: mx.Dtype, keep_quantized: bool) -> int:
-    """The embedding table is not counted: it stays on disk."""
-    total = 0.0
-    for name, shape in checkpoint.weights.shapes.items():
-        quantized = checkpoint.weights.quantized(name) if keep_quantized else None
-        if name != EMBEDDINGS:
-            total += math.prod(shape) * (quantized.bits / 8 if quantized else dtype.size)
-    return int(total)

@@ -39,11 +39,15 @@ def find(
         )
     release = find_release(model)
     if release:
-        require_download_fits(release, None)
+        from ..._backends.mlx import capacity
+
+        require_download_fits(release, capacity())
+    if release and release.packing:  # random weights are never quantised
+        release = None
     if random_weights:
         if release is None:
             raise CheckpointError(f"random weights come in these sizes: {', '.join(PUBLISHED)}")
-        return _random(release, mode or ATTENTION_MODES[0], scratch, report)
+        return _random(release, mode or release.attention_mode, scratch, report)
     if mode is not None:
         raise CheckpointError("the attention mode belongs to the weights; add --random-weights")
     try:
@@ -52,7 +56,7 @@ def find(
         if release is None:
             raise
         report(f"{error}; using random weights of the same size, which cost the same")
-        return _random(release, ATTENTION_MODES[0], scratch, report)
+        return _random(release, release.attention_mode, scratch, report)
 
 
 def for_backend(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._backends.mlx.cpu import blas
 from ..._checkpoints import hub
-from ..._checkpoints.catalog import RELEASES
+from ..._checkpoints.catalog import CATALOG
 from ..._core.scratch import temporary_folder
 from ..machine import describe_machine, installed_versions
 from .checks import Check, Result, basic_checks
@@ -31,7 +31,7 @@ def facts() -> dict[str, Any]:
 
 def _cached_models() -> list[str]:
     names = []
-    for release in RELEASES:
+    for release in CATALOG:
         try:
             if hub.downloaded(hub.HubModel(release.repo, release.revision)):
                 names.append(release.name)
