@@ -13,6 +13,7 @@ from ._backends.registry import BackendSpec, backend_for, find_backend, kind_of
 from ._checkpoints import hub
 from ._checkpoints.catalog import DEFAULT_MODEL
 from ._checkpoints.coreml_bundle import is_bundle, open_bundle
+from ._core.calibration_file import read_calibration
 from ._core.errors import BackendError, CheckpointError
 from ._core.limits import Limits
 from ._core.urls import is_url
@@ -35,6 +36,7 @@ def load(
     permutation_average: bool = False,
     like_upstream: bool = False,
     trust_remote_code: bool = False,
+    calibration: str | os.PathLike[str] | None = None,
     api_key: str | None = None,
     timeout: float | None = None,
 ) -> Model:
@@ -53,9 +55,11 @@ def load(
         permutation_average: Ask each choice in both orders, and average.
         like_upstream: Read media and control-token text as the reference runtime does.
         trust_remote_code: Let the checkpoint's own Python files word the prompts.
+        calibration: A file from `d3 calibrate`, which corrects the answers to its questions.
         api_key: The key of a server. The default is the variable DECISION_API_KEY.
         timeout: The seconds that a server has for each call, retries included; 120 by default.
     """
+    corrections = None if calibration is None else read_calibration(calibration)
     if is_url(model):
         from ._remote.model import connect
 
@@ -64,6 +68,7 @@ def load(
             api_key,
             timeout,
             limits or Limits(),
+            corrections,
             backend=backend,
             max_pixels=max_pixels,
             revision=revision,
@@ -83,6 +88,7 @@ def load(
         media=media,
         permutation_average=permutation_average,
         prompt_code=folder if trust_remote_code and has_prompt_code(folder) else None,
+        calibration=corrections,
     )
     try:
         return LocalModel(parts, engine, host)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
+from ._core.calibration import Traits
 from ._core.errors import BackendError, D3Error, RequestError, naming
 from ._core.jobs import Job, Pool, failed_with, result_of
 from ._core.limits import Limits
@@ -35,6 +36,7 @@ class ModelInfo:
     # Those that a bundle was made for: each rule's table in the rule file, by its name.
     rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     joint_answers: bool = False  # whether an answer depends on the questions asked with it
+    calibration: str | None = None  # a digest of the one that its answers have, here or at a server
 
 
 class InFlight:
@@ -56,6 +58,7 @@ class Model(ABC):
     name: str
     backend: str
     info: ModelInfo = ModelInfo()
+    _traits: Traits  # of the models that `load` returns
 
     @abstractmethod
     def system_one(

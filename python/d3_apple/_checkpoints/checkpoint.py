@@ -1,7 +1,7 @@
 """A model folder, opened: what the host needs, and the backbone that a backend runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class HostParts:
     added_tokens: Mapping[str, int]
     vocab_size: int
     rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # see `ModelInfo`
+    quantization: str = "none"  # of the backbone, as "4-bit" or "int8"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def open_checkpoint(folder: Path, weights_folder: Path | None = None) -> Checkpo
     weights = Weights(weights_folder or folder, config)
     if weights.folder != folder and has_weights(folder):
         weights.norms_are_whole = _norms_are_whole(weights, Weights(folder, config))
+    if widths := {matrix.bits for matrix in map(weights.quantized, weights.shapes) if matrix}:
+        parts = replace(parts, quantization=f"{'+'.join(map(str, sorted(widths)))}-bit")
     return Checkpoint(folder, parts, config, weights)
 
 

@@ -182,6 +182,7 @@ def open_bundle(folder: Path) -> Bundle:
         vocabulary, width, rope = config["vocab_size"], config["hidden_size"], config["rope"]
         if config["pad_token_id"] not in range(vocabulary):
             raise ValueError("pad_token_id is outside the vocabulary")
+        weights = str(ours.get("weights", "int8"))
         parts = HostParts(
             name=str(config["model_name"]),
             decision=_decision(config, ours, path),
@@ -190,11 +191,12 @@ def open_bundle(folder: Path) -> Bundle:
             added_tokens={name: int(id_) for name, id_ in ours.get("added_tokens", {}).items()},
             vocab_size=vocabulary,
             rules=convert(_since_2(config, "rules") or {}, dict[str, dict[str, Any]]),
+            quantization="none" if weights.startswith("fp") else weights,
         )
         return Bundle(
             folder=folder,
             parts=parts,
-            weights=str(ours.get("weights", "int8")),
+            weights=weights,
             buckets=buckets,
             look=_look(config),
             embed=_embeddings(config, folder),

@@ -8,6 +8,7 @@ from .._core import __version__
 from .ask import AskCommand, ask
 from .autostart import autostart
 from .bench import bench
+from .calibrate import calibrate
 from .compare import compare
 from .convert import convert
 from .demo import demo
@@ -49,6 +50,7 @@ app.command()(events)
 app.command()(autostart)
 app.command()(serve)
 app.command("eval")(evaluate)
+app.command()(calibrate)
 app.command()(pull)
 app.command()(models)
 app.command()(doctor)

@@ -18,7 +18,7 @@ from .._tools.evaluation.summary import CaseSummary, summarise_cases
 from .._tools.evaluation.tuning import ClipSummary, summarise_clips
 from .._tools.tables.failures import RowFailures
 from .._tools.tables.parquet import open_table
-from .._tools.tables.rows import Row
+from .._tools.tables.rows import Row, RowFile
 from .._watch.rules import Rule
 from .._watch.settings import Settings
 from .eval_view import show_run
@@ -78,7 +78,7 @@ class Evaluation:
         self._run(len(clips), watch, summarise, mistakes)
 
     def _check(self, mistakes: Sequence[Problem], any_sound: bool) -> None:
-        self._list(mistakes)
+        list_problems(self._file, mistakes)
         if not any_sound:
             raise RequestError(f"{self._file.name} has nothing that can be evaluated")
 
@@ -102,7 +102,7 @@ class Evaluation:
                 stop = error
         reason = None if stop is None else str(stop) or "interrupted"
         run = Run(self._file.name, model.name, model.backend, rows, done, reason, summarise())
-        self._list([problem for problem in run.results.problems if problem.kind == "refused"])
+        list_problems(self._file, [one for one in run.results.problems if one.kind == "refused"])
         self._deliver(run)
         if stop:
             complain(f"stopped after {done:,} of {counted(rows, 'row')}; the results cover those")
@@ -121,11 +121,12 @@ class Evaluation:
             else:
                 show_run(console(), run)
 
-    def _list(self, problems: Sequence[Problem]) -> None:
-        for problem in problems[:_MOST_LISTED]:
-            complain(f"{self._place(problem.origin)}: {problem.message}")
-        if (rest := len(problems) - _MOST_LISTED) > 0:
-            complain(f"and {rest:,} more {problems[0].kind}, which --json and --report list")
-
     def _place(self, origin: Origin) -> str:
         return self._file.place(Row(origin.row, {}))
+
+
+def list_problems(file: RowFile, problems: Sequence[Problem]) -> None:
+    for problem in problems[:_MOST_LISTED]:
+        complain(f"{file.place(Row(problem.origin.row, {}))}: {problem.message}")
+    if (rest := len(problems) - _MOST_LISTED) > 0:
+        complain(f"and {rest:,} more {problems[0].kind}, which --json lists")

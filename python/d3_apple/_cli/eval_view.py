@@ -31,7 +31,7 @@ _LONGEST_NAME = 20
 def show_run(console: Console, run: Run) -> None:
     rows = counted(run.rows, "row")
     scope = f"{run.rows_done:,} of {rows}" if run.stopped else rows
-    _heading(console, run.file, f"{scope}, {run.model} on {run.backend}")
+    print_heading(console, run.file, f"{scope}, {run.model} on {run.backend}")
     if isinstance(run.results, CaseSummary):
         _show_cases(console, run.results)
         return
@@ -39,7 +39,7 @@ def show_run(console: Console, run: Run) -> None:
         _show_rule(console, name, rule)
     if gate := run.results.gate:
         console.line()
-        _heading(console, "The motion gate", "against the same watch without it")
+        print_heading(console, "The motion gate", "against the same watch without it")
         console.print(gate.in_words())
         for one in gate.mistakes[:_MOST_MISTAKES]:
             place = f"row {one['row']}, {clock(one['start'])}"
@@ -88,7 +88,7 @@ def _headlines(summary: CaseSummary) -> list[tuple[str, str, str]]:
 def _show_groups(console: Console, kind: str, groups: Mapping[str, Figures]) -> None:
     if cells := {name: figure_cells(groups[name]) for name in weakest(groups, _MOST_GROUPS)}:
         rows = [[name, *row.values()] for name, row in cells.items()]
-        _table(console, [kind, *next(iter(cells.values()))], rows)
+        print_table(console, [kind, *next(iter(cells.values()))], rows)
     if rest := len(groups) - len(cells):
         console.print(f"and {rest:,} more that did no worse (--json has them)", style="dim")
 
@@ -102,23 +102,23 @@ def _show_confusion(console: Console, key: str, question: QuestionSummary) -> No
             if label in question.confusion
         ]
         console.line()
-        _heading(console, key, "labels down, answers across")
-        _table(console, ["", *names], rows, gap=False)
+        print_heading(console, key, "labels down, answers across")
+        print_table(console, ["", *names], rows, gap=False)
     elif mix_ups := question.mix_ups(_MOST_MISTAKES):
         console.line()
-        _heading(console, key, "commonest mistakes")
+        print_heading(console, key, "commonest mistakes")
         rows = [[label, answer, f"{count:,}"] for label, answer, count in mix_ups]
-        _table(console, ["Label", "Answer", "Times"], rows, gap=False)
+        print_table(console, ["Label", "Answer", "Times"], rows, gap=False)
 
 
 def _show_rule(console: Console, name: str, rule: RuleSummary) -> None:
     console.line()
-    _heading(console, name, f"{rule.question}  {clock(rule.current.seconds)} of video")
+    print_heading(console, name, f"{rule.question}  {clock(rule.current.seconds)} of video")
     trials = {"As written": rule.current, "Suggested": rule.suggested}
     columns = {title: trial_cells(trial) for title, trial in trials.items() if trial}
     names = columns["As written"]
     rows = [[name, *(cells[name] for cells in columns.values())] for name in names]
-    _table(console, ["", *columns], rows, gap=False)
+    print_table(console, ["", *columns], rows, gap=False)
     mistakes = rule.mistakes()
     for mistake in mistakes[:_MOST_MISTAKES]:
         when = f"{clock(mistake['start'])} to {clock(mistake['end'])}"
@@ -128,12 +128,12 @@ def _show_rule(console: Console, name: str, rule: RuleSummary) -> None:
     console.print(advice(rule.current, rule.suggested))
 
 
-def _heading(console: Console, title: str, note: str) -> None:
+def print_heading(console: Console, title: str, note: str) -> None:
     line = Text.assemble((printable(title), "bold"), "  ", (printable(note), "dim"))
     console.print(line, soft_wrap=True)
 
 
-def _table(
+def print_table(
     console: Console, header: Sequence[str], rows: Sequence[Sequence[str]], *, gap: bool = True
 ) -> None:
     # Long names wrap; cut short, two of them could read the same.

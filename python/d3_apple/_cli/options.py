@@ -52,6 +52,9 @@ class ModelFlags:
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Let the checkpoint's code word the prompts.")
     ] = False
+    calibration: Annotated[
+        str | None, Option(metavar="FILE", help="Correct answers by a file from d3 calibrate.")
+    ] = None
     api_key: Annotated[
         str | None, Option(help="The server's key. [default: $DECISION_API_KEY]")
     ] = field(default=None, repr=False)

@@ -1,5 +1,6 @@
 """A model in this process: request -> prompts -> scheduler -> backend -> readout -> response."""
 
+import hashlib
 import sys
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from .._backends.base import Backend
 from .._checkpoints.checkpoint import HostParts
+from .._core.calibration import Calibration, Traits
 from .._core.errors import CheckpointError, D3Error, RequestError
 from .._core.jobs import failed_with
 from .._core.types import Answer, Floats, Questions, Response
@@ -28,6 +30,7 @@ class HostOptions:
     media: MediaOptions = field(default_factory=MediaOptions)
     permutation_average: bool = False
     prompt_code: Path | None = None  # a snapshot whose own code words the prompts
+    calibration: Calibration | None = None
 
 
 class LocalModel(Model):
@@ -61,8 +64,12 @@ class LocalModel(Model):
             max_input_tokens=min(limits.prompt_tokens, decision.max_length or sys.maxsize),
             rules=parts.rules,
             joint_answers=bool(decision.joint_settings),
+            calibration=options.calibration.digest if options.calibration else None,
         )
-        self.runner = Runner(parts, engine, builder.system_prefix_length)
+        self._traits = _traits(parts, options)
+        if options.calibration:
+            options.calibration.check_model(self._traits)
+        self.runner = Runner(parts, engine, builder.system_prefix_length, options.calibration)
         self.scheduler = Scheduler(self.runner)
         # Texts enough for one batch to gather while another runs; media, for one to be decoded.
         self._in_flight = InFlight(texts=64, media=2)
@@ -129,6 +136,19 @@ class LocalModel(Model):
         self, state: object, questions: Questions, videos: Sequence[VideoInput]
     ) -> dict[str, Answer]:
         return dict(self.prepare(state, questions, None, videos).failed)
+
+
+def _traits(parts: HostParts, options: HostOptions) -> Traits:
+    # Every bundle keeps its checkpoint's readout, so that tells revisions apart without the Hub.
+    readout = parts.readout.tobytes() + str(float(parts.decision.temperature)).encode()
+    return {
+        "name": parts.name,
+        "weights": hashlib.sha256(readout).hexdigest()[:12],
+        "quantization": parts.quantization,
+        "permutation_average": bool(options.permutation_average),
+        "like_upstream": bool(options.media.like_upstream),
+        "max_pixels": options.media.max_pixels,
+    }
 
 
 def _checked_tokenizer(parts: HostParts) -> Tokenizer:

@@ -8,6 +8,7 @@ import numpy as np
 from .._backends.base import Backend, Hidden, Prompts
 from .._backends.positions import text_positions
 from .._checkpoints.checkpoint import HostParts
+from .._core.calibration import Calibration
 from .._core.errors import BackendError
 from .._core.types import Floats, Ints, Response
 from .pair_cache import PairCache
@@ -18,8 +19,15 @@ from .readout import respond
 class Runner:
     """Only the scheduler's thread calls it."""
 
-    def __init__(self, parts: HostParts, engine: Backend, system_prefix_length: int) -> None:
+    def __init__(
+        self,
+        parts: HostParts,
+        engine: Backend,
+        system_prefix_length: int,
+        calibration: Calibration | None,
+    ) -> None:
         self._parts, self._engine, self._shared = parts, engine, system_prefix_length
+        self.calibration = calibration
         self.pair_cache = PairCache(engine.encode)
         # The other modes compute a state only once, which a batch would undo.
         forks = parts.decision.attention_mode == "noncausal_full_attention"
@@ -30,7 +38,7 @@ class Runner:
     def run(self, prepared: Prepared) -> Response:
         suffixes = prepared.distinct_suffixes()
         last = self.forward(prepared, suffixes).last if suffixes else ()
-        return respond(self._parts, prepared, iter(last))
+        return self._respond(prepared, iter(last))
 
     def run_in_turns(self, prepared: Prepared, tokens: int) -> Iterator[Response | None]:
         """Pause after about so many tokens' work, or one prompt's, and end with the response."""
@@ -39,7 +47,7 @@ class Runner:
             if turn:
                 yield None
             last.extend(self.forward(prepared, suffixes, features=features).last)
-        yield respond(self._parts, prepared, iter(last))
+        yield self._respond(prepared, iter(last))
 
     def run_batch(self, requests: Sequence[Prepared]) -> list[Response]:
         """What `run` gives for each text, with the weights read once for them all."""
@@ -62,7 +70,7 @@ class Runner:
         per_token = (time.perf_counter() - start) / sum(map(len, whole))
         for request in requests:
             request.seconds |= {"vision": 0, "text": per_token * sum(request.prompt_lengths())}
-        return [respond(self._parts, request, last) for request in requests]
+        return [self._respond(request, last) for request in requests]
 
     def forward(
         self,
@@ -91,6 +99,14 @@ class Runner:
         self._closed = True
         self.pair_cache.clear()
         self._engine.close()
+
+    def _respond(self, prepared: Prepared, last: Iterator[Floats]) -> Response:
+        """Every local response is made here, and so is calibrated once."""
+        response = respond(self._parts, prepared, last)
+        if self.calibration is None:
+            return response
+        questions = {key: asked.question for key, asked in prepared.asked.items()}
+        return self.calibration.apply(questions, response)
 
     def _features(self, prepared: Prepared) -> Sequence[Floats]:
         self._require_open()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from .._core.calibration import Calibration
 from .._core.errors import BackendError, D3Error, D3Warning
 from .._core.jobs import Pool, failed_with
 from .._core.limits import Limits, over_limit
@@ -31,7 +32,12 @@ _SERVER_LIMITS = ("prompt_tokens", "request_tokens", "video_tokens", "video_pixe
 
 
 def connect(
-    url: str, api_key: str | None, timeout: float | None, limits: Limits, **model_options: object
+    url: str,
+    api_key: str | None,
+    timeout: float | None,
+    limits: Limits,
+    calibration: Calibration | None,
+    **model_options: object,
 ) -> Model:
     """`model_options` are those of `load` that only the server's own start can set."""
     asked = [name for name, value in model_options.items() if value not in (None, False)]
@@ -43,7 +49,7 @@ def connect(
         raise BackendError(f"{flags[0]} cannot be set for a URL; start the server with it")
     connection = Connection(url, find_key(api_key), timeout)
     try:
-        return RemoteModel(connection, limits)
+        return RemoteModel(connection, limits, calibration)
     except BaseException:
         connection.close()
         raise
@@ -52,16 +58,26 @@ def connect(
 class RemoteModel(Model):
     backend = "remote"
 
-    def __init__(self, connection: Connection, limits: Limits) -> None:
-        self._connection, self._limits = connection, limits
+    def __init__(
+        self, connection: Connection, limits: Limits, calibration: Calibration | None
+    ) -> None:
+        self._connection, self._limits, self._calibration = connection, limits, calibration
         self._in_flight = connection.load
         reply = connection.call("/v1/models", None, connection.deadline())
         if reply.status != 200:
             raise error_for(reply, connection)
         with self._reading():
             self._served = served_model(reply.body)
-        self.name = self._served.name
+        self.name, self._traits = self._served.name, self._served.traits
         self.info = replace(self._served.info, limits=limits)
+        if calibration:
+            if self.info.calibration:
+                raise BackendError(
+                    f"{connection.url} already calibrates its answers; leave out "
+                    f"{calibration.name}, or start the server without --calibration"
+                )
+            calibration.check_model(self._traits)
+            self.info = replace(self.info, calibration=calibration.digest)
 
     def system_one(
         self,
@@ -131,7 +147,7 @@ class RemoteModel(Model):
                 error.args = (uploads.with_file_name(str(error)),)
                 raise error
         self._connection.load.answered(pool, time.monotonic() - began)
-        return {
+        response: Response = {
             "model": self.name,
             "answers": {
                 key: answers[key] if isinstance(item, Question) else item
@@ -139,6 +155,7 @@ class RemoteModel(Model):
             },
             "usage": {"input_tokens": tokens, "output_tokens": 0},
         }
+        return self._calibration.apply(parsed, response) if self._calibration else response
 
     def _encode(self, request: Mapping[str, object]) -> bytes:
         body = json.dumps(request, ensure_ascii=False, default=dict).encode()

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, cast
 
+from .._core.calibration import Traits
 from .._core.errors import BackendError, D3Error, LimitError, MediaError, RequestError
 from .._core.questions import Question, make_answer, probabilities_of
 from .._core.types import Answer, FailedAnswer
@@ -21,18 +22,19 @@ class Served:
     name: str
     is_ours: bool  # `d3 serve`, which takes frames and any number of questions
     info: ModelInfo
+    traits: Traits
 
 
 def served_model(body: Any) -> Served:
     """From System One's list of models, or OpenAI's as vLLM gives it."""
     entry = (body.get("models") or body["data"])[0]
     name, ours = str(entry.get("name") or entry["id"]), entry.get("x_d3_apple", {})
-    told = {field: ours.get(field) for field in ("dtype", "max_pixels", "backend_pixels")}
+    fields = ("dtype", "max_pixels", "backend_pixels", "calibration")
+    told = {field: ours.get(field) for field in fields}
     # Other servers do not say, so the name must.
     told["joint_answers"] = ours.get("joint_answers", "d3-ultra" in name.lower())
-    return Served(
-        name, bool(ours), ModelInfo(**told, max_input_tokens=entry.get("max_input_tokens"))
-    )
+    info = ModelInfo(**told, max_input_tokens=entry.get("max_input_tokens"))
+    return Served(name, bool(ours), info, {"name": name, **ours.get("traits", {})})
 
 
 def read_answer(question: Question, given: Any, connection: Connection, served: Served) -> Answer:

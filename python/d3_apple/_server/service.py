@@ -5,7 +5,7 @@ import io
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, cast
@@ -76,6 +76,8 @@ class Service:
                 "backend_pixels": model.info.backend_pixels,
                 "dtype": model.info.dtype,
                 "joint_answers": model.info.joint_answers,
+                "calibration": model.info.calibration,
+                "traits": model._traits,
             },
         }
 
@@ -87,9 +89,11 @@ class Service:
         image = io.BytesIO()
         Image.new("RGB", (64, 64)).save(image, "JPEG")
         questions = {key: {"type": "noul", "instructions": key} for key in ("Ready?", "Warm?")}
-        self.model.system_one("Hello.", {"only": questions["Ready?"]})
-        # Frames, since an image is enlarged beyond what a small Core ML bundle may take.
-        self.model.system_one("Hello.", questions, videos=[[image.getvalue()] * 2])
+        calibration = self.model.runner.calibration
+        with calibration.paused() if calibration else nullcontext():
+            self.model.system_one("Hello.", {"only": questions["Ready?"]})
+            # Frames, since an image is enlarged beyond what a small Core ML bundle may take.
+            self.model.system_one("Hello.", questions, videos=[[image.getvalue()] * 2])
 
     def read(self, body: bytes | bytearray, content_type: str) -> Decoded | Parsed:
         """Make a text ready for the model, and leave media for `decode`. Any thread may call it."""

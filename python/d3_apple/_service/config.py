@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._checkpoints.catalog import SAMPLE
+from .._core.calibration_file import read_calibration
 from .._core.errors import RequestError, naming
 from .._core.files import read_text, source_name
 from .._core.limits import Limits, over_limit
@@ -24,7 +25,7 @@ from .table import Secrets, Table
 
 VERSION = 1
 SKIP_STILL = 60
-_MODEL_KEYS = ("model", "backend", "revision", "dtype", "compute_units", "api_key")
+_MODEL_KEYS = ("model", "backend", "revision", "dtype", "compute_units", "calibration", "api_key")
 _LOOK_KEYS = ("window", "step", "rate", "crop", "max_pixels", "skip_still", "masks")
 _SPAN = re.compile(r"\s*([0-9]{1,2}):([0-5][0-9])\s*[-\u2013]\s*([0-9]{1,2}):([0-5][0-9])\s*")
 _DAY = 24 * 60
@@ -84,6 +85,10 @@ def read_config(path: Path, limits: Limits | None = None) -> Config:
         file.secret("api_key")
         if (name := model.get("model", SAMPLE)) != SAMPLE and os.path.isdir(folder / name):  # noqa: PTH112
             model["model"] = str(folder / name)
+        if "calibration" in model:
+            model["calibration"] = str(_near(folder, model["calibration"]))
+            with file.naming("calibration"):
+                read_calibration(model["calibration"])
         history, outputs = _history(file.table("history")), read_outputs(file)
         store = _store(file, folder)
         return Config(path.absolute(), model, store, history, cameras, outputs, file.secrets)

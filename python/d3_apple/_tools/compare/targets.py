@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from typing import Any, Self
 from ..._backends.base import BackendOptions
 from ..._backends.registry import BACKENDS
 from ..._checkpoints import hub
-from ..._core.errors import BackendError, D3Error
+from ..._core.errors import BackendError, D3Error, D3Warning
 from ..._core.files import as_named
 from ..._core.urls import is_url
 from ..._host.local import HostOptions, LocalModel
@@ -87,6 +88,11 @@ class Target:
             yield Recording(self.recording)
         elif is_url(self.model):
             with load(self.model, limits=self.media.limits, api_key=given["api-key"]) as model:
+                if model.info.calibration:
+                    message = f"{short_name(self.model)} calibrates its answers, which changes them"
+                    warnings.warn(
+                        f"{message}; start it without --calibration", D3Warning, stacklevel=1
+                    )
                 yield Served(model, self.model)
         elif given["backend"] == UPSTREAM:
             assert self.trusted

@@ -122,11 +122,15 @@ def option_names(question: Question) -> tuple[str, ...]:
     return question.options if question.type == "score" else question.keys
 
 
+def option_keys(question: Question) -> tuple[str, ...]:
+    """The options as an answer keys them, in the order of `option_names`."""
+    return ("true", "false") if question.type == "noul" else question.keys
+
+
 def option_probabilities(question: Question, answer: Mapping[str, Any]) -> tuple[float, ...]:
     """An answer's probabilities, in the order of `option_names`."""
     by_key = probabilities_of(answer)
-    keys = ("true", "false") if question.type == "noul" else question.keys
-    return tuple(by_key[key] for key in keys)
+    return tuple(by_key[key] for key in option_keys(question))
 
 
 def first_likeliest(probabilities: Sequence[float]) -> int:

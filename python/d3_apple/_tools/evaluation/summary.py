@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.calibration import LEAST_PROBABILITY
 from .cases import Problem, option_names
 from .decisions import Decision, Outcome
 
 BINS = 10
 _INNER_EDGES = [number / BINS for number in range(1, BINS)]
-_LEAST_PROBABILITY = 1e-12
 _Z = NormalDist().inv_cdf(0.975)  # for a 95% interval
 _MOST_MISTAKES = 20
 
@@ -177,6 +177,10 @@ def figures(answered: Sequence[Decision], refused: int = 0, unreadable: int = 0)
     )
 
 
+def log_loss(answered: Iterable[Decision]) -> float:
+    return fmean(_divergence(decision.probabilities, _certainty(decision)) for decision in answered)
+
+
 def confusion(answered: Iterable[Decision]) -> dict[str, dict[str, int]]:
     """Counts by label and then by answer, without the pairs that never came up."""
     table: dict[str, Counter[str]] = defaultdict(Counter)
@@ -211,7 +215,7 @@ def _squared_error(probabilities: Sequence[float], truth: Sequence[float]) -> fl
 
 def _divergence(probabilities: Sequence[float], truth: Sequence[float]) -> float:
     pairs = zip(probabilities, truth, strict=True)
-    return sum(true * math.log(true / max(p, _LEAST_PROBABILITY)) for p, true in pairs if true)
+    return sum(true * math.log(true / max(p, LEAST_PROBABILITY)) for p, true in pairs if true)
 
 
 def _wilson_interval(right: int, total: int) -> tuple[float, float]:

@@ -1,0 +1,1 @@
+"""`d3 calibrate`: fitting a model's probabilities to the user's labels."""
