@@ -2,32 +2,36 @@
 
 import json
 import shutil
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import d3_apple._backends.mlx  # noqa: F401 (the fast BLAS must load before MLX)
-
-# isort: split
-import mlx.core as mx
-
 from d3_apple._checkpoints import checkpoint as files
 from d3_apple._checkpoints import manifest
+from d3_apple._checkpoints.catalog import Packing
 from d3_apple._checkpoints.checkpoint import Checkpoint
-from d3_apple._checkpoints.shapes import is_offset_norm, parameter_count
-from d3_apple._checkpoints.weights import INDEX, MLX_PREFIXES, SINGLE_FILE, Weights
+from d3_apple._checkpoints.tensors import stored_bytes, writing_tensors
+from d3_apple._checkpoints.weights import INDEX, SINGLE_FILE
 from d3_apple._core.errors import CheckpointError
 
+from .mlx_tensors import ConvertedTensor
 from .output import BundleKind, new_bundle
 
-GROUP_SIZE = 64
 _SHARD_BYTES = 4 * 2**30
+_FORMAT_1_BITS = {4, 8}
 _COPIED = (
     *(files.DECISION, files.READOUT, files.TOKENIZER, files.TOKENIZER_CONFIG),
     *("chat_template.jinja", "preprocessor_config.json", "video_preprocessor_config.json"),
 )
-# These set the decay and the write strength of each head: tiny, and sensitive to rounding.
-_NEVER_QUANTIZED = ("in_proj_a.weight", "in_proj_b.weight")
+
+
+@dataclass
+class _Shard:
+    tensors: list[ConvertedTensor] = field(default_factory=list)
+    layout: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    size: int = 0
 
 
 def write_bundle(
@@ -38,78 +42,91 @@ def write_bundle(
     advance: Callable[[], None] = lambda: None,
     shard_bytes: int = _SHARD_BYTES,
 ) -> None:
-    """Write the bundle, calling `advance` after each tensor. `bits` quantises the text model."""
-    if output.resolve() == checkpoint.weights.folder.resolve():
+    """Write the bundle, calling `advance` after each tensor.
+
+    `bits` quantises the text model. One that is quantised already is carried over as it is.
+    """
+    weights = checkpoint.weights
+    if output.resolve() == weights.folder.resolve():
         raise CheckpointError(f"{output} is what is being converted; choose another --output")
+    widths = stored_bits(checkpoint)
+    require_quantized_once(checkpoint.parts.name, widths, bits)
+    wanted = Packing(bits) if bits and not widths else None
+    tensors = [ConvertedTensor(weights, name, wanted) for name in weights.shapes]
+    shards = _plan_shards(tensors, shard_bytes)
     held = (*_COPIED, files.CONFIG, manifest.MANIFEST, INDEX, "model*.safetensors")
-    size = parameter_count(checkpoint.config) * (bits or 16) // 8
+    size = sum(shard.size for shard in shards.values())
     with new_bundle(BundleKind("an MLX bundle", _is_bundle, held), output, size) as draft:
-        shards: list[list[str]] = []
-        tensors: dict[str, mx.array] = {}
-        for name in checkpoint.weights.shapes:
-            converted = _convert_tensor(checkpoint.weights, name, bits)
-            mx.eval(converted)
-            if tensors and sum(t.nbytes for t in (tensors | converted).values()) > shard_bytes:
-                _save_shard(draft, shards, tensors)
-            tensors |= converted
-            advance()
-        _save_shard(draft, shards, tensors)
-        _name_shards(draft, shards)
+        for name, shard in shards.items():
+            _write_shard(draft / name, shard, advance)
+        # The index is written even for one file: without it, mlx-vlm would load the readout too.
+        homes = {tensor: name for name, shard in shards.items() for tensor in shard.layout}
+        _write_json(draft / INDEX, {"metadata": {}, "weight_map": homes})
         for name in _COPIED:
             if (checkpoint.folder / name).exists():
                 shutil.copyfile(checkpoint.folder / name, draft / name)
-        _write_json(draft / files.CONFIG, _config(checkpoint, bits))
+        _write_json(draft / files.CONFIG, _config(checkpoint, tensors))
         _write_json(draft / manifest.MANIFEST, _manifest(draft, checkpoint.parts.name))
 
 
-def _convert_tensor(weights: Weights, name: str, bits: int | None) -> dict[str, mx.array]:
-    prefix = next(prefix for prefix in MLX_PREFIXES if name.startswith(prefix))
-    renamed = MLX_PREFIXES[prefix] + name.removeprefix(prefix)
-    if is_offset_norm(name):
-        return {renamed: mx.array(weights[name])}  # float32: bfloat16 would round 1 + weight
-    tensor = mx.array(weights.stored(name))
-    if tensor.ndim > 2:
-        return {renamed: mx.contiguous(mx.moveaxis(tensor, 1, -1))}
-    is_text_matrix = prefix == "language_model." and tensor.ndim == 2
-    wanted = bits and is_text_matrix and not name.endswith(_NEVER_QUANTIZED)
-    if not wanted or tensor.shape[1] % GROUP_SIZE:
-        return {renamed: tensor}
-    module = renamed.removesuffix(".weight")
-    parts = mx.quantize(tensor, group_size=GROUP_SIZE, bits=bits)
-    return dict(zip((renamed, f"{module}.scales", f"{module}.biases"), parts, strict=True))
+def stored_bits(checkpoint: Checkpoint) -> set[int]:
+    """The widths of its quantised matrices."""
+    weights = checkpoint.weights
+    return {matrix.bits for matrix in map(weights.quantized, weights.shapes) if matrix}
 
 
-def _save_shard(folder: Path, shards: list[list[str]], tensors: dict[str, mx.array]) -> None:
-    # An open file, so that a full disk is an OSError like any other.
-    with (folder / f"{len(shards)}.safetensors").open("wb") as file:
-        mx.save_safetensors(file, tensors, metadata={"format": "mlx"})
-    shards.append(list(tensors))
-    tensors.clear()
+def require_quantized_once(name: str, widths: set[int], bits: int | None) -> None:
+    if bits and widths and widths != {bits}:
+        raise CheckpointError(
+            f"{name} is quantised already, to {' and '.join(map(str, sorted(widths)))} bits, and "
+            "would be rounded twice; convert its original, or leave out --bits to keep it as it is"
+        )
 
 
-def _name_shards(folder: Path, shards: list[list[str]]) -> None:
-    """The index is written even for one file: without it, mlx-vlm would load the readout too."""
-    homes: dict[str, str] = {}
-    for number, tensors in enumerate(shards):
-        name = f"model-{number + 1:05}-of-{len(shards):05}.safetensors"
-        name = name if len(shards) > 1 else SINGLE_FILE
-        (folder / f"{number}.safetensors").rename(folder / name)
-        homes |= dict.fromkeys(tensors, name)
-    _write_json(folder / INDEX, {"metadata": {}, "weight_map": homes})
+def _plan_shards(tensors: Sequence[ConvertedTensor], shard_bytes: int) -> dict[str, _Shard]:
+    shards: list[_Shard] = []
+    for tensor in tensors:
+        layout = tensor.layout()
+        size = sum(stored_bytes(*part) for part in layout.values())
+        if not shards or shards[-1].size + size > shard_bytes:
+            shards.append(_Shard())
+        shards[-1].tensors.append(tensor)
+        shards[-1].layout.update(layout)
+        shards[-1].size += size
+    if len(shards) == 1:
+        return {SINGLE_FILE: shards[0]}
+    return {
+        f"model-{number:05}-of-{len(shards):05}.safetensors": shard
+        for number, shard in enumerate(shards, 1)
+    }
 
 
-def _config(checkpoint: Checkpoint, bits: int | None) -> dict[str, Any]:
+def _write_shard(path: Path, shard: _Shard, advance: Callable[[], None]) -> None:
+    with writing_tensors(path, shard.layout, "mlx") as append:
+        for tensor in shard.tensors:
+            for block in tensor.blocks():
+                for name, values in block.items():
+                    append(name, values)
+            advance()
+
+
+def _config(checkpoint: Checkpoint, tensors: Sequence[ConvertedTensor]) -> dict[str, Any]:
     dropped = ("auto_map", "custom_pipelines", "quantization", "quantization_config")
     config = {key: value for key, value in checkpoint.config.document.items() if key not in dropped}
     # There is no language-model head, and with tied embeddings mlx-vlm builds none.
     config["tie_word_embeddings"] = True
     config["text_config"] = {**config["text_config"], "tie_word_embeddings": True}
+    packings = {tensor.module: packing for tensor in tensors if (packing := tensor.packing)}
+    # The earliest format that can hold it, so that every release that could read it does.
+    is_format_1 = {packing.bits for packing in packings.values()} <= _FORMAT_1_BITS
     config[files.BUNDLE_KEY] = {
-        "format_version": files.MLX_BUNDLE_VERSION,
+        "format_version": 1 if is_format_1 else 2,
         "model_name": checkpoint.parts.name,
     }
-    if bits:
-        config["quantization"] = {"group_size": GROUP_SIZE, "bits": bits, "mode": "affine"}
+    if packings:
+        [(usual, _)] = Counter(packings.values()).most_common(1)
+        others = {module: asdict(own) for module, own in packings.items() if own != usual}
+        config["quantization"] = {**asdict(usual), "mode": "affine", **others}
     return config
 
 

@@ -103,13 +103,13 @@ class AsInBundle(Weights):
         self._parts, self._text = parts, RoundedWeights(original, "int8")
         self._tower = RoundedWeights(original, "fp32", halved=True)
 
-    def stored(self, name: str) -> NDArray[Any]:
+    def stored(self, name: str, rows: Ints | None = None) -> NDArray[Any]:
         if len(shape := self.shapes[name]) > 1 and name.startswith("visual."):
             if "tower" in self._parts:
                 return self._tower[name].reshape(shape)
         elif len(shape) == 2 and name != EMBEDDINGS and "text" in self._parts:
-            return self._text[name]
-        return super().stored(name)
+            return self._text[name] if rows is None else self._text[name][rows]
+        return super().stored(name, rows)
 
     def rows(self, name: str, ids: Ints) -> Floats:
         rows = super().rows(name, ids)

@@ -26,7 +26,7 @@ HOST_FILES = (CONFIG, DECISION, READOUT, TOKENIZER)
 
 # Our MLX bundles state their format under this key of config.json.
 BUNDLE_KEY = "d3_apple"
-MLX_BUNDLE_VERSION = 1
+MLX_BUNDLE_VERSION = 2  # which adds widths other than 4 and 8 bits
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,16 @@ Every backend reads a few rows of the embedding table at a time. The `safetensor
 maps the file, and dies of SIGBUS if it shrinks, or is far slower at that.
 """
 
+import itertools
 import json
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import ml_dtypes
 import msgspec
@@ -30,6 +32,9 @@ _STORAGE: dict[str, DTypeLike] = {
 _LARGEST_READ = 2**30  # macOS refuses 2 GiB at once
 _LARGEST_HEADER = 100_000_000  # the format's own limit
 _MOST_VALUES = 2**48
+_BLOCK_VALUES = 2**21
+
+Layout: TypeAlias = Mapping[str, tuple[str, tuple[int, ...]]]  # each tensor's type and shape
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -76,9 +81,12 @@ class Tensor:
             return self.read()
         distinct, order = np.unique(rows, return_inverse=True)
         values = np.empty((len(distinct), self.shape[1]), _STORAGE[self.dtype])
-        for row, into in zip(distinct.tolist(), values.view(np.uint8), strict=True):
-            self.file.read_into(into.data, self.offset + row * into.size)
-        return values[order]
+        lines = values.view(np.uint8)
+        starts = np.flatnonzero(np.diff(distinct, prepend=-2) != 1).tolist()  # of unbroken runs
+        for start, end in itertools.pairwise([*starts, len(distinct)]):
+            offset = self.offset + int(distinct[start]) * lines.shape[1]
+            self.file.read_into(lines[start:end].reshape(-1).data, offset)
+        return values if np.array_equal(distinct, rows) else values[order]
 
 
 def list_tensors(path: Path) -> dict[str, Tensor]:
@@ -99,7 +107,7 @@ def list_tensors(path: Path) -> dict[str, Tensor]:
         dtype, shape, (start, end) = entry.dtype, entry.shape, entry.data_offsets
         if dtype not in _STORAGE:
             raise damaged(path, f"{name!r} has the type {dtype!r}, which d3 models do not use")
-        size_agrees = end - start == math.prod(shape) * np.dtype(_STORAGE[dtype]).itemsize
+        size_agrees = end - start == stored_bytes(dtype, shape)
         # An empty tensor's size says nothing of its other sides, which NumPy limits even so.
         if not size_agrees or math.prod(filter(None, shape)) > _MOST_VALUES:
             raise damaged(path, f"the shape and size of {name!r} disagree")
@@ -109,20 +117,49 @@ def list_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def write_tensors(
-    path: Path,
-    layout: Mapping[str, tuple[str, tuple[int, ...]]],
-    values: Callable[[str], NDArray[Any]],
-) -> None:
-    """Write tensors, rounded to these types, holding only one in memory at a time."""
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    end = 0
+def type_name(dtype: np.dtype[Any]) -> str:
+    return next(name for name, storage in _STORAGE.items() if dtype == storage)
+
+
+def stored_bytes(dtype: str, shape: tuple[int, ...]) -> int:
+    return math.prod(shape) * np.dtype(_STORAGE[dtype]).itemsize
+
+
+def row_blocks(shape: tuple[int, ...]) -> Iterator[Ints]:
+    """A matrix's rows, in consecutive runs that take little memory."""
+    step = max(1, _BLOCK_VALUES // math.prod(shape[1:]))
+    for start in range(0, shape[0], step):
+        yield np.arange(start, min(start + step, shape[0]), dtype=np.int32)
+
+
+@contextmanager
+def writing_tensors(
+    path: Path, layout: Layout, framework: str = "pt"
+) -> Iterator[Callable[[str, NDArray[Any]], None]]:
+    """Yield a function that appends values to any of the tensors, rounded to its type."""
+    header: dict[str, object] = {"__metadata__": {"format": framework}}
+    places, ends, end = {}, {}, 0
     for name, (dtype, shape) in layout.items():
-        start, end = end, end + math.prod(shape) * np.dtype(_STORAGE[dtype]).itemsize
+        start, end = end, end + stored_bytes(dtype, shape)
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}
+        places[name], ends[name] = start, end
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
+
+    def append(name: str, values: NDArray[Any]) -> None:
+        stored = np.ascontiguousarray(values, _STORAGE[layout[name][0]])
+        file.seek(8 + len(encoded) + places[name])
+        places[name] += file.write(stored.reshape(-1).view(np.uint8).data)
+
     with path.open("wb") as file:
         file.write(len(encoded).to_bytes(8, "little") + encoded)
-        for name, (dtype, shape) in layout.items():
-            values(name).astype(_STORAGE[dtype], copy=False).reshape(shape).tofile(file)
+        yield append
+    if wrong := [name for name in layout if places[name] != ends[name]]:
+        raise ValueError(f"{wrong[0]} was given too many values, or too few")
+
+
+def write_tensors(path: Path, layout: Layout, values: Callable[[str], NDArray[Any]]) -> None:
+    """Write whole tensors, holding only one in memory at a time."""
+    with writing_tensors(path, layout) as append:
+        for name in layout:
+            append(name, values(name))

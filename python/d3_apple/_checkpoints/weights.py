@@ -56,18 +56,16 @@ class Weights:
         values = self.stored(name).astype(np.float32, copy=False)
         return values + 1 if is_offset_norm(name) and not self.norms_are_whole else values
 
-    def stored(self, name: str) -> NDArray[Any]:
-        """The values at their stored precision, in Transformers' shape."""
+    def stored(self, name: str, rows: Ints | None = None) -> NDArray[Any]:
+        """The values at their stored precision, in Transformers' shape; or a matrix's `rows`."""
         if name in self._quantized:
-            return self._quantized[name].rows(None)
-        values = self._tensors[name].read()
+            return self._quantized[name].rows(rows)
+        values = self._tensors[name].rows(rows)
         return np.moveaxis(values, -1, 1) if name in self._channels_last else values
 
     def rows(self, name: str, rows: Ints) -> Floats:
         """Some rows of a matrix, without reading the rest of it."""
-        if name in self._quantized:
-            return self._quantized[name].rows(rows)
-        return self._tensors[name].rows(rows).astype(np.float32, copy=False)
+        return self.stored(name, rows).astype(np.float32, copy=False)
 
     def quantized(self, name: str) -> Quantized | None:
         return self._quantized.get(name)

@@ -4,14 +4,16 @@ import os
 import re
 import shlex
 import sys
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option, Typer
 
-from .._checkpoints.catalog import DEFAULT_MODEL
-from .._core.errors import CheckpointError
+from .._checkpoints.catalog import CONVERTED_BITS, DEFAULT_MODEL
+from .._core.errors import CheckpointError, D3Error
 from .._core.scratch import gathering_temporary_files
 from .options import Json, Revision
 from .terminal import complain, console, print_json, printable
@@ -85,25 +87,75 @@ def mlx(
         Path | None, Option("--output", "-o", help="The folder to make. [default: mlx/NAME]")
     ] = None,
     bits: Annotated[
-        int | None, Option(help="8, to quantise the text model. [default: as stored]")
+        int | None, Option(help="4, 6 or 8, to quantise the text model. [default: as stored]")
     ] = None,
+    no_check: Annotated[
+        bool, Option("--no-check", help="Do not measure how far quantising moved the answers.")
+    ] = False,
     revision: Revision = None,
     json: Json = False,
 ) -> None:
-    """Write a bundle in mlx-vlm's layout, which both MLX backends load."""
-    from rich.progress import Progress
+    """Write a bundle in mlx-vlm's layout, which both MLX backends load.
 
-    from d3_convert.mlx_bundle import write_bundle
+    Neither converting nor the closing check holds the whole model in memory.
+    """
+    from d3_convert.mlx_bundle import require_quantized_once, stored_bits, write_bundle
 
-    if bits not in (None, 4, 8):
-        raise BadParameter("choose 4 or 8", param_hint="--bits")
+    from .._checkpoints import hub
+
+    if bits not in (None, *CONVERTED_BITS):
+        raise BadParameter("choose 4, 6 or 8", param_hint="--bits")
+    source = hub.resolve(model, revision)
+    if isinstance(source, hub.HubModel) and source.release and source.release.packing:
+        require_quantized_once(model, {source.release.packing.bits}, bits)  # before any download
     checkpoint = _open(model, revision)
     folder = _destination(output, "mlx", checkpoint)
+    with _progress("converting", len(checkpoint.weights.shapes)) as advance:
+        write_bundle(checkpoint, folder, bits=bits, advance=advance)
+    if not json:
+        _report(checkpoint, folder, json)
+    check: dict[str, Any] = {"moved": None, "check_error": None}
+    if not bits or stored_bits(checkpoint):
+        complain("the weights were carried over as they were, so no answer moved")
+    elif not no_check:
+        check |= _check(checkpoint, folder)
+    if json:
+        _report(checkpoint, folder, json, **check)
+    elif check["moved"]:
+        _print_movement(check["moved"])
+
+
+def _check(source: "Checkpoint", folder: Path) -> dict[str, Any]:
+    from .._checkpoints.checkpoint import open_checkpoint
+    from .._tools.compare.movement import measure_movement, movement_cases
+
+    complain(f"{folder} is written; measuring how far its answers moved (--no-check skips this)")
+    try:
+        with _progress("checking", 2 * source.config.text.num_hidden_layers) as advance:
+            moved = measure_movement(source, open_checkpoint(folder), movement_cases(), advance)
+    except (D3Error, MemoryError, OSError) as error:
+        reason = str(error) or "out of memory"
+        complain(f"{folder} is kept, but its answers could not be checked: {reason}")
+        return {"check_error": reason}
+    return {"moved": {kind: asdict(movement) for kind, movement in moved.items()}}
+
+
+def _print_movement(moved: dict[str, dict[str, Any]]) -> None:
+    print("\nHow far the probabilities moved from the source's, on built-in requests:")
+    print(f"{'':<10}{'QUESTIONS':>9}{'LARGEST':>9}{'MEAN':>9}{'WINNERS CHANGED':>17}")
+    for kind, row in moved.items():
+        changes = f"{row['largest_change']:>9.4f}{row['mean_change']:>9.4f}"
+        print(f"{kind:<10}{row['questions']:>9}{changes}{row['winners_changed']:>17}")
+
+
+@contextmanager
+def _progress(title: str, steps: int) -> Iterator[Callable[[], None]]:
+    from rich.progress import Progress
+
     screen = console(stderr=True)
     with Progress(console=screen, transient=True, disable=not screen.is_terminal) as progress:
-        task = progress.add_task("converting", total=len(checkpoint.weights.shapes))
-        write_bundle(checkpoint, folder, bits=bits, advance=lambda: progress.advance(task))
-    _report(checkpoint, folder, json)
+        task = progress.add_task(title, total=steps)
+        yield lambda: progress.advance(task)
 
 
 def _open(model: str, revision: str | None) -> "Checkpoint":
@@ -121,10 +173,12 @@ def _destination(output: Path | None, usual: str, checkpoint: "Checkpoint") -> P
     return Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's raises for "~name")
 
 
-def _report(checkpoint: "Checkpoint", folder: Path, json: bool, flags: str = "") -> None:
+def _report(
+    checkpoint: "Checkpoint", folder: Path, json: bool, flags: str = "", **more: Any
+) -> None:
     sizes = {path.name: _bytes(path) for path in sorted(folder.iterdir(), key=_natural_order)}
     if json:
-        print_json({"model": checkpoint.parts.name, "path": str(folder), "bytes": sizes})
+        print_json({"model": checkpoint.parts.name, "path": str(folder), "bytes": sizes, **more})
         return
     for name, size in {**sizes, str(folder): sum(sizes.values())}.items():
         print(f"{size / 1e6:10,.2f} MB  {printable(name)}")

@@ -17,7 +17,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from .._checkpoints import checkpoint
 from .._checkpoints.config import AttentionMode, read_config
 from .._checkpoints.shapes import backbone_shapes, is_offset_norm
-from .._checkpoints.tensors import write_tensors
+from .._checkpoints.tensors import Layout, row_blocks, writing_tensors
 from .._checkpoints.weights import SINGLE_FILE
 from .._core.questions import MAX_OPTIONS
 from .._core.types import Floats
@@ -95,23 +95,22 @@ def write_random_checkpoint(
     write_host_files(folder, config, tokenizer or train_tokenizer([]), mode)
     written = read_config(folder / checkpoint.CONFIG)
     shapes = backbone_shapes(written)
-    write_tensors(
-        folder / SINGLE_FILE,
-        {name: ("BF16", shape) for name, shape in shapes.items()},
-        lambda name: _random_tensor(name, shapes[name], seed),
-    )
+    _write_random(folder / SINGLE_FILE, {name: ("BF16", shapes[name]) for name in shapes}, seed)
     readout = (MAX_OPTIONS, written.text.hidden_size)
-    write_tensors(
-        folder / checkpoint.READOUT,
-        {"weight": ("F32", readout)},
-        lambda _: _random_tensor("readout.weight", readout, seed),
-    )
+    _write_random(folder / checkpoint.READOUT, {"weight": ("F32", readout)}, seed, "readout.")
     return folder
 
 
-def _random_tensor(name: str, shape: tuple[int, ...], seed: int) -> Floats:
+def _write_random(path: Path, layout: Layout, seed: int, prefix: str = "") -> None:
+    with writing_tensors(path, layout) as append:
+        for name, (_, shape) in layout.items():
+            generator = np.random.default_rng([seed, zlib.crc32((prefix + name).encode())])
+            for rows in row_blocks(shape):
+                append(name, _random_values(name, (len(rows), *shape[1:]), generator))
+
+
+def _random_values(name: str, shape: tuple[int, ...], generator: np.random.Generator) -> Floats:
     """Unit-variance activations, and no neutral norm, bias or decay behind which a bug hides."""
-    generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
     if name.endswith("A_log"):
         return np.array(np.log(generator.permutation(np.geomspace(0.01, 8, shape[0]))), np.float32)
     values = generator.random(shape, np.float32)

@@ -189,8 +189,8 @@ def test_a_later_format_asks_for_an_upgrade(convert):
     bundle = convert()
     (bundle / "MODEL_MANIFEST.json").unlink()
     with editing_json(bundle / "config.json") as config:
-        config["d3_apple"]["format_version"] = 2
-    with pytest.raises(CheckpointError, match="format 2; upgrade"):
+        config["d3_apple"]["format_version"] = 3
+    with pytest.raises(CheckpointError, match="format 3; upgrade"):
         load(bundle)
 
 

@@ -39,15 +39,22 @@ class Network(Protocol):
     def forward(self, prompts: Prompts, layers: Sequence[int]) -> Hidden: ...
 
 
+def tune(
+    checkpoint: Checkpoint, dtype: mx.Dtype, options: BackendOptions
+) -> tuple[Parameters, Kernels]:
+    """How this device holds the weights, and works between them."""
+    target = device.current()
+    scan = options.scan or os.environ.get("D3_SCAN") or target.scan
+    kernels = Kernels(
+        choose_scan(scan, checkpoint.config.text, dtype), options.slice_bytes or target.slice_bytes
+    )
+    parameters = Parameters(checkpoint.weights, dtype, target.keeps_quantized(dtype))
+    return parameters, target.tune(kernels, dtype, options.optimizations)
+
+
 class TunedNetwork:
     def __init__(self, checkpoint: Checkpoint, dtype: mx.Dtype, options: BackendOptions) -> None:
-        config, target = checkpoint.config, device.current()
-        parameters = Parameters(checkpoint.weights, dtype, target.keeps_quantized(dtype))
-        scan = options.scan or os.environ.get("D3_SCAN") or target.scan
-        kernels = Kernels(
-            choose_scan(scan, config.text, dtype), options.slice_bytes or target.slice_bytes
-        )
-        kernels = target.tune(kernels, dtype, options.optimizations)
+        config, (parameters, kernels) = checkpoint.config, tune(checkpoint, dtype, options)
         mode = checkpoint.parts.decision.attention_mode
         self.text = TextModel(
             parameters / "language_model", config.text, mode, kernels, options.optimizations
@@ -77,6 +84,7 @@ class MLXBackend(Backend):
         size = require_checkpoint_fits(checkpoint, room)
         self._device.set_up(_BUFFER_CACHE_BYTES)
         self.network = self._run(lambda: network(checkpoint, dtype, options))
+        self._run(mx.clear_cache)  # no request has buffers of the sizes that loading left
         self._held = ExitStack()
         weakref.finalize(self, self._held.close)
         if options.optimizations.wire_memory:
@@ -97,14 +105,18 @@ class MLXBackend(Backend):
         on_mlx_thread(release)
 
     def _run(self, work: Callable[[], T]) -> T:
-        def scoped() -> T:
-            with self._device.running(self._width):
-                return work()
+        return run_on_device(self._device, self._width, work)
 
-        try:
-            return on_mlx_thread(scoped)
-        except (MemoryError, RuntimeError) as error:  # how MLX reports allocation and GPU errors
-            raise BackendError(
-                f"MLX failed ({error or 'out of memory'}); if memory ran out, lower --max-pixels, "
-                "shorten the request or choose a smaller model"
-            ) from error
+
+def run_on_device(target: device.Device, width: int, work: Callable[[], T]) -> T:
+    def scoped() -> T:
+        with target.running(width):
+            return work()
+
+    try:
+        return on_mlx_thread(scoped)
+    except (MemoryError, RuntimeError) as error:  # how MLX reports allocation and GPU errors
+        raise BackendError(
+            f"MLX failed ({error or 'out of memory'}); if memory ran out, lower --max-pixels, "
+            "shorten the request or choose a smaller model"
+        ) from error

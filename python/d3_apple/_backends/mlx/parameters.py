@@ -1,11 +1,12 @@
 """Reading a checkpoint's tensors into the forms that the forward pass multiplies by."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import mlx.core as mx
 
+from ..._checkpoints.tensors import row_blocks
 from ..._checkpoints.weights import Weights
 from ..._core.types import Ints
 
@@ -78,7 +79,7 @@ class Parameters:
         return mx.array(self.weights[self.prefix + name])
 
     def array(self, name: str) -> mx.array:
-        return _evaluated(self._stored(name).astype(self.dtype))
+        return _evaluated(mx.array(self.weights.stored(self.prefix + name)).astype(self.dtype))
 
     def biased_linear(self, module: str) -> Linear:
         weight = self.array(f"{module}.weight").flatten(1).T
@@ -93,30 +94,32 @@ class Parameters:
         its own it could not be kept in 16 bits, which leave too few next to 1. A `quantized`
         module cannot take one.
         """
-
-        def join(parts: Sequence[mx.array], dtype: mx.Dtype) -> mx.array:
-            joined = mx.concatenate(list(parts))
-            return _evaluated((joined if rows is None else joined[mx.array(rows)]).astype(dtype))
-
-        stored = [self.weights.quantized(f"{self.prefix}{module}.weight") for module in modules]
-        quantized = [matrix for matrix in stored if matrix]
+        names = [f"{self.prefix}{module}.weight" for module in modules]
+        quantized = [matrix for matrix in map(self.weights.quantized, names) if matrix]
         formats = {(matrix.group_size, matrix.bits) for matrix in quantized}
         if self.keep_quantized and quantized:
             if len(quantized) < len(modules) or len(formats) > 1:
                 return SideBySide([self.linear(module) for module in modules])
             return QuantizedLinear(
-                join([mx.array(matrix.packed.read()) for matrix in quantized], mx.uint32),
-                join([mx.array(matrix.scales.read()) for matrix in quantized], self.dtype),
-                join([mx.array(matrix.biases.read()) for matrix in quantized], self.dtype),
+                _joined((mx.array(matrix.packed.rows(rows)) for matrix in quantized), mx.uint32),
+                _joined((mx.array(matrix.scales.rows(rows)) for matrix in quantized), self.dtype),
+                _joined((mx.array(matrix.biases.rows(rows)) for matrix in quantized), self.dtype),
                 *formats.pop(),
             )
-        matrices = [self._stored(f"{module}.weight") for module in modules]
+        blocks = (block for name in names for block in self._blocks(name, rows))
         if input_scale is not None:
-            matrices = [matrix * input_scale for matrix in matrices]
-        return Linear(_evaluated(join(matrices, self.dtype).T))
+            blocks = (block * input_scale for block in blocks)
+        return Linear(_evaluated(_joined(blocks, self.dtype).T))
 
-    def _stored(self, name: str) -> mx.array:
-        return mx.array(self.weights.stored(self.prefix + name))
+    def _blocks(self, name: str, rows: Ints | None) -> Iterator[mx.array]:
+        """A matrix a few rows at a time, so that the whole is never held in float32."""
+        height, width = self.weights.shapes[name]
+        for block in row_blocks((height if rows is None else len(rows), width)):
+            yield mx.array(self.weights.stored(name, block if rows is None else rows[block]))
+
+
+def _joined(parts: Iterable[mx.array], dtype: mx.Dtype) -> mx.array:
+    return _evaluated(mx.concatenate([_evaluated(part.astype(dtype)) for part in parts]))
 
 
 def _evaluated(array: mx.array) -> mx.array:

@@ -54,7 +54,7 @@ class TextModel:
         ]
         self.norm = parameters.float32("norm.weight")
         # One look after another has the same positions.
-        self.rotation = lru_cache(1)(partial(_rotation, config))
+        self.rotation = lru_cache(1)(partial(text_rotation, config))
         widest = max(config.intermediate_size, config.linear_key_width + config.linear_value_width)
         self.slice_tokens = kernels.slice_rows(2 * widest)
 
@@ -173,7 +173,7 @@ def _in_pieces(
     return wanted.take(mx.concatenate(outputs)), memory
 
 
-def _rotation(config: TextConfig, positions: bytes) -> Rotation:
+def text_rotation(config: TextConfig, positions: bytes) -> Rotation:
     places = np.frombuffer(positions, np.int32).reshape(-1, 3)
     return rotation(text_angles(config.rope, places), config.head_dim)
 
