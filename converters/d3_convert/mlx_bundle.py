@@ -12,8 +12,8 @@ from d3_apple._checkpoints import checkpoint as files
 from d3_apple._checkpoints import manifest
 from d3_apple._checkpoints.catalog import Packing
 from d3_apple._checkpoints.checkpoint import Checkpoint
+from d3_apple._checkpoints.layouts import INDEX, SINGLE_FILE
 from d3_apple._checkpoints.tensors import stored_bytes, writing_tensors
-from d3_apple._checkpoints.weights import INDEX, SINGLE_FILE
 from d3_apple._core.errors import CheckpointError
 
 from .mlx_tensors import ConvertedTensor
@@ -49,6 +49,11 @@ def write_bundle(
     weights = checkpoint.weights
     if output.resolve() == weights.folder.resolve():
         raise CheckpointError(f"{output} is what is being converted; choose another --output")
+    if not (checkpoint.folder / files.DECISION).exists():
+        raise CheckpointError(
+            f"{weights.folder} lies in a Core ML bundle, which lacks the {files.DECISION} that an "
+            "MLX bundle needs; load it as it is, or convert its checkpoint"
+        )
     widths = stored_bits(checkpoint)
     require_quantized_once(checkpoint.parts.name, widths, bits)
     wanted = Packing(bits) if bits and not widths else None

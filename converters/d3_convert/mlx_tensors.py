@@ -13,9 +13,9 @@ import d3_apple._backends.mlx  # noqa: F401 (the fast BLAS must load before MLX)
 import mlx.core as mx
 
 from d3_apple._checkpoints.catalog import Packing
-from d3_apple._checkpoints.shapes import EMBEDDINGS, is_offset_norm, is_projection
+from d3_apple._checkpoints.shapes import EMBEDDINGS, MLX_PREFIXES, is_offset_norm, is_projection
 from d3_apple._checkpoints.tensors import Layout, row_blocks, type_name
-from d3_apple._checkpoints.weights import MLX_PREFIXES, Weights
+from d3_apple._checkpoints.weights import Weights
 from d3_apple._core.types import Ints
 
 Block: TypeAlias = dict[str, NDArray[Any]]  # the next values of each stored tensor

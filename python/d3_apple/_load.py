@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ._backends.base import BackendOptions, Opened
-from ._backends.memory import require_download_fits
+from ._backends.memory import COMPACT_DTYPE, Capacity, require_download_fits, require_preview_fits
 from ._backends.registry import BackendSpec, backend_for, find_backend, kind_of
 from ._checkpoints import hub
 from ._checkpoints.catalog import DEFAULT_MODEL
 from ._checkpoints.coreml_bundle import is_bundle, open_bundle
+from ._checkpoints.preview import Preview
 from ._core.calibration_file import read_calibration
 from ._core.errors import BackendError, CheckpointError
 from ._core.limits import Limits
@@ -137,7 +138,7 @@ def bundled_rules(model: str, revision: str | None) -> Mapping[str, Mapping[str,
     if isinstance(source, hub.HubModel):
         if source.release:
             return {}
-        source = _fetch(source, None, BackendOptions())
+        source = _fetch(source, None, BackendOptions(dtype=COMPACT_DTYPE))
     return open_bundle(source).parts.rules if is_bundle(source) else {}
 
 
@@ -149,20 +150,30 @@ def _suited_backend(
         return spec
     if spec.reads == "coreml_bundle":
         raise _not_a_bundle(model, spec.name)
+    inner = folder / "mlx"
+    other = inner if inner.is_dir() else "its checkpoint"
     raise BackendError(
         f"{folder} is a Core ML bundle, which {backend} cannot run; give --backend coreml, "
-        "or give its checkpoint as the model, or a bundle from d3 convert mlx"
+        f"or give {other} as the model, or a bundle from d3 convert mlx"
     )
 
 
 def _fetch(source: hub.HubModel, backend: str | None, options: BackendOptions) -> Path:
+    def here() -> Capacity:
+        from ._backends.mlx import capacity
+
+        return capacity(backend, options.dtype)
+
+    def admit(preview: Preview) -> None:
+        if backend and find_backend(backend).reads != "checkpoint":
+            raise _not_a_bundle(str(source), backend)
+        require_preview_fits(preview, here())
+
     if folder := hub.cached(source):
         return folder
     if source.release:
-        from ._backends.mlx import capacity
-
-        require_download_fits(source.release, capacity(backend, options.dtype))
-    return hub.download(source)
+        require_download_fits(source.release, here())
+    return hub.download(source, admit=admit)
 
 
 def _within(source: Path | hub.HubModel, subfolder: str | None) -> Path | hub.HubModel:

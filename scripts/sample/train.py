@@ -18,9 +18,9 @@ from torch.nn import functional as F
 from d3_apple._checkpoints import checkpoint, manifest
 from d3_apple._checkpoints.catalog import SAMPLE, SAMPLE_FOLDER
 from d3_apple._checkpoints.config import read_config
+from d3_apple._checkpoints.layouts import SINGLE_FILE
 from d3_apple._checkpoints.shapes import EMBEDDINGS, POSITION_TABLE
 from d3_apple._checkpoints.tensors import write_tensors
-from d3_apple._checkpoints.weights import SINGLE_FILE
 from d3_apple._host.prompts.tokenizer import Tokenizer
 from d3_apple._media.visuals import FramePair, Visual
 from d3_apple._sample import Labels, scenes

@@ -139,8 +139,8 @@ def _write_tables(checkpoint: Checkpoint, folder: Path) -> None:
         layout.READOUT_TABLE: checkpoint.parts.readout,
     }.items():
         (folder / name).write_bytes(table.astype("<f4").tobytes())
-    for name in (TOKENIZER, CONFIG):
-        shutil.copyfile(checkpoint.folder / name, folder / name)
+    shutil.copyfile(checkpoint.parts.tokenizer_path, folder / TOKENIZER)
+    shutil.copyfile(checkpoint.folder / CONFIG, folder / CONFIG)
 
 
 def _check(folder: Path) -> None:

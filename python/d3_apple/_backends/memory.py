@@ -11,7 +11,8 @@ from typing import Self
 
 from .._checkpoints.catalog import CONVERTED_BITS, PACKAGES, Packing, Release, Size, find_release
 from .._checkpoints.checkpoint import Checkpoint
-from .._checkpoints.shapes import EMBEDDINGS, is_projection
+from .._checkpoints.preview import Preview
+from .._checkpoints.shapes import EMBEDDINGS, Shapes, backbone_shapes, is_projection
 from .._core.errors import BackendError
 
 COMPACT_DTYPE = "bfloat16"
@@ -56,6 +57,20 @@ def require_download_fits(release: Release, capacity: Capacity) -> None:
         raise _too_large(release.name, needed, capacity, remedy)
 
 
+def require_preview_fits(preview: Preview, capacity: Capacity) -> None:
+    """By the sizes that the Hub lists, for a model that is not in our catalog."""
+    size = _size(backbone_shapes(preview.config))
+    needed = preview.weight_bytes - 2 * size.embeddings
+    if not (preview.is_quantized and capacity.keeps_quantized):
+        # Loading at most halves what is stored, from float32.
+        needed = max(needed // 2, capacity.needed_by(size, None))
+    if needed > capacity.bytes:
+        bits = 8 * preview.weight_bytes // size.parameters
+        packing = Packing(bits) if preview.is_quantized else None
+        remedy = _remedy(preview.name, size, packing, preview.name, capacity)
+        raise _too_large(preview.name, needed, capacity, remedy)
+
+
 def require_checkpoint_fits(checkpoint: Checkpoint, capacity: Capacity) -> int:
     """The bytes that its weights will take."""
     counts = {name: math.prod(shape) for name, shape in checkpoint.weights.shapes.items()}
@@ -63,11 +78,16 @@ def require_checkpoint_fits(checkpoint: Checkpoint, capacity: Capacity) -> int:
     needed = sum(capacity.needed(counts[name], packing) for name, packing in packings.items())
     if needed <= capacity.bytes:
         return needed
-    projections = [name for name in counts if is_projection(name, checkpoint.weights.shapes[name])]
-    size = Size(sum(counts.values()), counts[EMBEDDINGS], sum(map(counts.__getitem__, projections)))
+    size = _size(checkpoint.weights.shapes)
     widest = max(filter(None, packings.values()), key=lambda packing: packing.bits, default=None)
     remedy = _remedy(checkpoint.parts.name, size, widest, str(checkpoint.weights.folder), capacity)
     raise _too_large(checkpoint.parts.name, needed, capacity, remedy)
+
+
+def _size(shapes: Shapes) -> Size:
+    counts = {name: math.prod(shape) for name, shape in shapes.items()}
+    projections = (counts[name] for name in shapes if is_projection(name, shapes[name]))
+    return Size(sum(counts.values()), counts[EMBEDDINGS], sum(projections))
 
 
 def _packing(checkpoint: Checkpoint, name: str) -> Packing | None:

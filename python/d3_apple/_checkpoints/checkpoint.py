@@ -10,22 +10,20 @@ import numpy as np
 from .._core.errors import CheckpointError
 from .._core.questions import MAX_OPTIONS
 from .._core.types import Floats
-from . import manifest
+from . import manifest, norms
 from .config import Config, Decision, read_config, read_decision
-from .documents import damaged, reading_json, require_file
-from .shapes import is_offset_norm
+from .documents import damaged, reading_json, require_file, unrelated
+from .layouts import BUNDLE_KEY as BUNDLE_KEY
+from .layouts import CONFIG as CONFIG
+from .layouts import DECISION as DECISION
+from .layouts import INDEX, SINGLE_FILE, identify, list_folder, refuse_by_listing
 from .tensors import list_tensors
-from .weights import INDEX, SINGLE_FILE, Weights, weight_files
+from .weights import Weights, weight_files
 
-CONFIG = "config.json"
-DECISION = "decision_config.json"
 READOUT = "readout.safetensors"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 HOST_FILES = (CONFIG, DECISION, READOUT, TOKENIZER)
-
-# Our MLX bundles state their format under this key of config.json.
-BUNDLE_KEY = "d3_apple"
 MLX_BUNDLE_VERSION = 2  # which adds widths other than 4 and 8 bits
 
 
@@ -52,13 +50,19 @@ class Checkpoint:
 
 
 def open_checkpoint(folder: Path, weights_folder: Path | None = None) -> Checkpoint:
-    """Check a snapshot or an MLX bundle. `weights_folder` holds a backbone converted from it."""
-    if weights_folder is None and _is_bare_backbone(folder):
-        folder, weights_folder = folder.absolute().parent, folder
+    """Check a folder in any layout. `weights_folder` holds a backbone converted from it."""
+    from .coreml_bundle import is_bundle  # which imports this module
+
+    if weights_folder is None and (host := _host_of(folder)):
+        folder, weights_folder = host, folder
     if not (folder / DECISION).exists():
+        if weights_folder and is_bundle(folder):
+            return _open_within_bundle(folder, weights_folder)
+        refuse_by_listing(list_folder(folder), str(folder))
         raise CheckpointError(f"{folder} is not a d3 model: it has no {DECISION}{_advice(folder)}")
     manifest.verify(folder)
     decision = read_decision(folder / DECISION)
+    found = identify(weights_folder or folder)
     config = read_config(folder / CONFIG)
     parts = HostParts(
         name=bundle_name(folder) or manifest.model_name(folder) or _folder_name(folder),
@@ -70,12 +74,29 @@ def open_checkpoint(folder: Path, weights_folder: Path | None = None) -> Checkpo
     )
     if weights_folder:
         _check_conversion(weights_folder, folder, parts.readout)
-    weights = Weights(weights_folder or folder, config)
-    if weights.folder != folder and has_weights(folder):
-        weights.norms_are_whole = _norms_are_whole(weights, Weights(folder, config))
-    if widths := {matrix.bits for matrix in map(weights.quantized, weights.shapes) if matrix}:
-        parts = replace(parts, quantization=f"{'+'.join(map(str, sorted(widths)))}-bit")
-    return Checkpoint(folder, parts, config, weights)
+    weights = Weights(weights_folder or folder, config, found)
+    if weights.folder.resolve() != folder.resolve() and has_weights(folder):
+        norms.settle_beside(weights, open_checkpoint(folder).weights)
+    else:
+        norms.settle(weights, found)
+    return Checkpoint(folder, replace(parts, quantization=weights.quantization), config, weights)
+
+
+def _open_within_bundle(bundle: Path, folder: Path) -> Checkpoint:
+    """The published port keeps its MLX weights in its Core ML bundle, which has the rest."""
+    from .coreml_bundle import read_host_parts
+
+    found, parts = identify(folder), read_host_parts(bundle)
+    _check_conversion(folder, bundle, parts.readout)
+    config = read_config(folder / CONFIG)
+    if (config.text.vocab_size, config.text.hidden_size) != (
+        parts.vocab_size,
+        len(parts.readout.T),
+    ):
+        raise unrelated(folder, bundle, "sizes")
+    weights = Weights(folder, config, found)
+    norms.settle(weights, found)
+    return Checkpoint(folder, replace(parts, quantization=weights.quantization), config, weights)
 
 
 def has_weights(folder: Path) -> bool:
@@ -84,13 +105,22 @@ def has_weights(folder: Path) -> bool:
 
 def is_complete(folder: Path) -> bool:
     """Whether every file that loading needs is there; an interrupted download leaves gaps."""
-    return all((folder / name).exists() for name in HOST_FILES) and has_weights(folder)
+    from .coreml_bundle import BUNDLE_HOST_FILES
+
+    host = _host_of(folder) or folder
+    return has_weights(folder) and any(
+        all((host / name).exists() for name in names) for names in (HOST_FILES, BUNDLE_HOST_FILES)
+    )
 
 
-def _is_bare_backbone(folder: Path) -> bool:
-    """A published `mlx/` folder holds only weights and a config, inside its snapshot."""
-    inside_snapshot = (folder.absolute().parent / DECISION).exists()
-    return inside_snapshot and not (folder / DECISION).exists() and has_weights(folder)
+def _host_of(folder: Path) -> Path | None:
+    """The snapshot or Core ML bundle around a folder that holds only weights and a config."""
+    from .coreml_bundle import is_bundle
+
+    above = folder.absolute().parent
+    if (folder / DECISION).exists() or not ((above / DECISION).exists() or is_bundle(above)):
+        return None
+    return above if has_weights(folder) else None
 
 
 def _advice(folder: Path) -> str:
@@ -110,25 +140,7 @@ def _check_conversion(converted: Path, snapshot: Path, readout: Floats) -> None:
         bundle_name(converted)  # refuses a later format
     kept = converted / READOUT
     if kept.exists() and not np.array_equal(_read_readout(kept, readout.shape[1]), readout):
-        raise _unrelated(converted, snapshot, "readouts")
-
-
-def _unrelated(converted: Path, snapshot: Path, parts: str) -> CheckpointError:
-    return CheckpointError(
-        f"the weights in {converted} were not converted from {snapshot}: their {parts} differ; "
-        "use the snapshot that they came from, or convert again with d3 convert mlx"
-    )
-
-
-def _norms_are_whole(converted: Weights, original: Weights) -> bool:
-    """Settle by comparison whether a conversion added the 1 to its norms."""
-    names = [name for name in original.shapes if is_offset_norm(name)]
-    stored = np.concatenate([converted.stored(name).astype(np.float32) for name in names])
-    whole = np.concatenate([original[name] for name in names])
-    for offset in (0, 1):
-        if np.allclose(stored + offset, whole, rtol=0.01, atol=0.01):  # bfloat16 keeps 8 bits
-            return offset == 0
-    raise _unrelated(converted.folder, original.folder, "norms")
+        raise unrelated(converted, snapshot, "readouts")
 
 
 def bundle_name(folder: Path) -> str | None:

@@ -21,6 +21,7 @@ ATTENTION_MODES: tuple[AttentionMode, ...] = get_args(AttentionMode)
 Size: TypeAlias = Annotated[int, Meta(gt=0)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 
+FORMAT_ID = "d3-code-readout-v1"
 # The settings that this release implements. Another value is refused, not ignored.
 _KNOWN_TEXT = {"hidden_act": ["silu"], "attention_bias": [False], "attn_output_gate": [True]}
 _KNOWN_ROPE = {"rope_type": ["default"], "mrope_interleaved": [True]}
@@ -182,6 +183,12 @@ def read_config(path: Path) -> Config:
 
 def read_decision(path: Path) -> Decision:
     with reading_json(path) as document:
+        if (found := document.get("format_id")) != FORMAT_ID:
+            has = "no format_id, as pplx-decider's" if found is None else f"format_id {found!r}"
+            raise CheckpointError(
+                f"{path} has {has}, so its model is asked in another way than d3, whose format_id "
+                f"is {FORMAT_ID!r}; use a d3 model (d3 models lists them)"
+            )
         required = dict.fromkeys(("format_version", "prompt", "pooling"))
         _require(required | document, _KNOWN_DECISION, path)
         max_length = document.get("max_length") or document.get("validated_length") or None

@@ -25,6 +25,7 @@ EMBEDDING_TABLE = "embeddings.f16"
 INT8_TABLE, SCALE_TABLE = "embeddings.i8", "embedding_scales.f16"  # in its place from format 2
 POSITION_TABLE = "pos_embed.f32"
 READOUT_TABLE = "readout.f32"
+BUNDLE_HOST_FILES = (BUNDLE_CONFIG, READOUT_TABLE, TOKENIZER)
 BUNDLE_FILES = (
     *(BUNDLE_CONFIG, "config.json", "tokenizer.json"),
     *(EMBEDDING_TABLE, INT8_TABLE, SCALE_TABLE, POSITION_TABLE, READOUT_TABLE),
@@ -159,8 +160,8 @@ def graph_path(folder: Path, name: str) -> Path:
     return compiled if compiled.is_dir() else folder / f"{name}{PACKAGE}"
 
 
-def open_bundle(folder: Path) -> Bundle:
-    # Graphs load lazily, by when the working directory may be another.
+def read_host_parts(folder: Path) -> HostParts:
+    """This needs only `BUNDLE_HOST_FILES`."""
     folder = folder.absolute()
     path = folder / BUNDLE_CONFIG
     with reading_json(path) as config:
@@ -168,44 +169,58 @@ def open_bundle(folder: Path) -> Bundle:
         if (version := _version(config)) > FORMAT_VERSION:
             raise CheckpointError(f"{folder} is in bundle format {version}; upgrade d3-apple")
         _require_known_pixels(config, path)
-        buckets = _buckets(config)
-        for name in _graph_names(buckets):
-            if not graph_path(folder, name).is_dir():
-                raise CheckpointError(f"{graph_path(folder, name)} is missing; {REMAKE}")
-        checksums = {
-            name: (int(entry["bytes"]), str(entry["sha256"]))
-            for name, entry in ours.get("checksums", {}).items()
-        }
-        for name in _table_names(config):
-            _verify(folder, checksums, name, every_byte=False)
-
-        vocabulary, width, rope = config["vocab_size"], config["hidden_size"], config["rope"]
-        if config["pad_token_id"] not in range(vocabulary):
-            raise ValueError("pad_token_id is outside the vocabulary")
-        weights = str(ours.get("weights", "int8"))
-        parts = HostParts(
+        for name in (TOKENIZER, READOUT_TABLE):
+            _verify(folder, _checksums(ours), name, every_byte=False)
+        weights = _weights(ours)
+        return HostParts(
             name=str(config["model_name"]),
             decision=_decision(config, ours, path),
-            readout=np.array(_table(folder / READOUT_TABLE, MAX_OPTIONS, width)),
+            readout=np.array(_table(folder / READOUT_TABLE, MAX_OPTIONS, config["hidden_size"])),
             tokenizer_path=require_file(folder / TOKENIZER),
             added_tokens={name: int(id_) for name, id_ in ours.get("added_tokens", {}).items()},
-            vocab_size=vocabulary,
+            vocab_size=config["vocab_size"],
             rules=convert(_since_2(config, "rules") or {}, dict[str, dict[str, Any]]),
             quantization="none" if weights.startswith("fp") else weights,
         )
+
+
+def open_bundle(folder: Path) -> Bundle:
+    # Graphs load lazily, by when the working directory may be another.
+    folder = folder.absolute()
+    parts = read_host_parts(folder)
+    with reading_json(folder / BUNDLE_CONFIG) as config:
+        ours, buckets = config.get(BUNDLE_KEY, {}), _buckets(config)
+        for name in _graph_names(buckets):
+            if not graph_path(folder, name).is_dir():
+                raise CheckpointError(f"{graph_path(folder, name)} is missing; {REMAKE}")
+        checksums = _checksums(ours)
+        for name in _table_names(config):
+            if name not in BUNDLE_HOST_FILES:
+                _verify(folder, checksums, name, every_byte=False)
+        if config["pad_token_id"] not in range(parts.vocab_size):
+            raise ValueError("pad_token_id is outside the vocabulary")
         return Bundle(
             folder=folder,
             parts=parts,
-            weights=weights,
+            weights=_weights(ours),
             buckets=buckets,
             look=_look(config),
             embed=_embeddings(config, folder),
             pad_token_id=int(config["pad_token_id"]),
-            rope=convert(rope, Rope, strict=False),
+            rope=convert(config["rope"], Rope, strict=False),
             tower=_tower(config["vision"], folder),
             checksums=checksums,
             reference=_reference(config, buckets) if "reference" in ours else None,
         )
+
+
+def _weights(ours: Mapping[str, Any]) -> str:
+    return str(ours.get("weights", "int8"))
+
+
+def _checksums(ours: Mapping[str, Any]) -> dict[str, tuple[int, str]]:
+    listed = ours.get("checksums", {}).items()
+    return {name: (int(entry["bytes"]), str(entry["sha256"])) for name, entry in listed}
 
 
 def _version(config: Mapping[str, Any]) -> Any:

@@ -34,6 +34,13 @@ def damaged(path: Path, reason: object) -> CheckpointError:
     return CheckpointError(f"{path} is damaged ({reason}); {REFETCH}")
 
 
+def unrelated(converted: Path, snapshot: Path, parts: str) -> CheckpointError:
+    return CheckpointError(
+        f"the weights in {converted} were not converted from {snapshot}: their {parts} differ; "
+        "use the snapshot that they came from, or convert again with d3 convert mlx"
+    )
+
+
 @contextmanager
 def reading_json(path: Path) -> Iterator[dict[str, Any]]:
     """Yield the JSON object in `path`. A missing or ill-typed key in the block names the file."""

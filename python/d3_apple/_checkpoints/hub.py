@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._core.errors import CheckpointError, closest
 from . import receipts
 from .catalog import CATALOG, SAMPLE, SAMPLE_FOLDER, Release, find_release
-from .checkpoint import DECISION, is_complete
-from .coreml_bundle import BUNDLE_CONFIG, BUNDLE_FILES, is_complete_bundle
+from .checkpoint import DECISION, HOST_FILES, TOKENIZER_CONFIG, is_complete
+from .coreml_bundle import BUNDLE_CONFIG, BUNDLE_FILES, BUNDLE_HOST_FILES, is_complete_bundle
+from .layouts import MARK_FILES, refuse_by_listing
+from .manifest import MANIFEST
+from .preview import Listed, Preview, preview
 
 if TYPE_CHECKING:
     from .transfer import Selection
@@ -20,6 +23,7 @@ _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(/(?P<subfolder>\w[\w.-]*(/\
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _CHECKPOINT_FILES = ["*.json", "*.safetensors", "*.py", "*.txt", "*.jinja"]
 _BUNDLE_FILES = [f"{name}*" for name in BUNDLE_FILES]  # a graph is a folder
+_SNAPSHOT_HOST_FILES = (*HOST_FILES, TOKENIZER_CONFIG, MANIFEST, "d3_*.py")
 # No model on the Hub is called by these, but files and folders on disk are.
 _PATH_STARTS = ("mlx", "mlpackages", "models", "checkpoints", "tmp", "home", "Users")
 _PATH_ENDS = (".json", ".safetensors", ".mlpackage", ".mlmodelc")
@@ -37,6 +41,12 @@ class HubModel:
     @property
     def release(self) -> Release | None:
         return None if self.subfolder else find_release(self.repo)
+
+    @property
+    def prefixes(self) -> tuple[str, str]:
+        """What the paths in its folder start with, and those in the folder above."""
+        own = f"{self.subfolder}/" if self.subfolder else ""
+        return own, own[: own.rfind("/", 0, -1) + 1]
 
 
 def resolve(model: str | os.PathLike[str], revision: str | None = None) -> Path | HubModel:
@@ -57,6 +67,8 @@ def _resolve(model: str | os.PathLike[str], revision: str | None) -> Path | HubM
         raise CheckpointError(f"a model is a name or a folder, not a {type(model).__name__}")
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises for an unknown user)
     is_folder = os.path.isdir(path) and os.fspath(model) != ""  # noqa: PTH112 (or a long name)
+    if not is_folder:
+        refuse_by_listing([path.name], path.name)
     if isinstance(model, str):
         release = find_release(model)
         if release and not (is_folder and is_complete(path)):
@@ -97,19 +109,46 @@ def cached(model: HubModel, complete: Callable[[Path], bool] = _is_whole) -> Pat
     return folder
 
 
-def download(model: HubModel, *, force: bool = False) -> Path:
-    """Fetch what is missing, or everything if `force`, and check every byte."""
-    from . import transfer
+def download(
+    model: HubModel, *, force: bool = False, admit: Callable[[Preview], None] = lambda _: None
+) -> Path:
+    """Fetch what is missing, or everything if `force`, and check every byte.
 
+    What could not be loaded is refused before any weight is fetched, and `admit` may refuse more.
+    """
     # A branch may have moved on, but a commit that is all here needs no word with the Hub.
     folder = downloaded(model) if not force and _COMMIT.fullmatch(model.revision or "") else None
-    if folder is None:
-        root = transfer.fetch(model.repo, model.revision, _selections(model), force=force)
-        folder = root / (model.subfolder or "")
-    if not folder.is_dir():
-        raise CheckpointError(f"{model.repo} has no folder {model.subfolder!r}")
+    folder = folder or _fetch(model, force, admit)
     receipts.check(folder)
     return folder
+
+
+def _fetch(model: HubModel, force: bool, admit: Callable[[Preview], None]) -> Path:
+    from . import transfer
+
+    own, above = model.prefixes
+    commit, sizes = transfer.list_files(model.repo, model.revision, own + DECISION)
+    selection = next((each for each in _selections(model) if each.marker in sizes), None)
+    if model.subfolder and not any(path.startswith(own) for path in sizes):
+        raise CheckpointError(f"{model.repo} has no folder {model.subfolder!r}")
+    if selection is None:
+        refuse_by_listing(_within(sizes, own), str(model))
+        raise CheckpointError(
+            f"{model} is not a d3 model: it has no {DECISION}; "
+            f"if one of its folders is, give {model}/FOLDER"
+        )
+    if selection.marker != own + BUNDLE_CONFIG:
+        prefixes = (own, own if selection.marker == own + DECISION else above)
+        small = replace(selection, take=[start + name for start in prefixes for name in MARK_FILES])
+        root = transfer.fetch(model.repo, commit, small, force=force, quiet=True)
+        folders = (Listed(root / start, _within(sizes, start)) for start in prefixes)
+        admit(preview(str(model), *folders))
+    return transfer.fetch(model.repo, model.revision, selection, force=force) / own
+
+
+def _within(sizes: Mapping[str, int], prefix: str) -> dict[str, int]:
+    inside = {path.removeprefix(prefix): sizes[path] for path in sizes if path.startswith(prefix)}
+    return {name: size for name, size in inside.items() if "/" not in name}
 
 
 def commit_of(folder: Path) -> str | None:
@@ -121,11 +160,20 @@ def _selections(model: HubModel) -> list["Selection"]:
     """What to take from a repository, for each kind of model that it may hold."""
     from .transfer import Selection
 
-    if model.subfolder:
-        return [Selection(None, [f"{model.subfolder}/*"])]
+    if not model.subfolder:
+        return [
+            Selection(DECISION, _CHECKPOINT_FILES, ["*/*"]),
+            Selection(BUNDLE_CONFIG, _BUNDLE_FILES),
+        ]
+    own, above = model.prefixes
     return [
-        Selection(DECISION, _CHECKPOINT_FILES, ["*/*"]),
-        Selection(BUNDLE_CONFIG, _BUNDLE_FILES),
+        Selection(own + DECISION, [f"{own}*"]),
+        Selection(own + BUNDLE_CONFIG, [f"{own}*"], [f"{own}*.safetensors"]),
+        # Bare weights, whose other files lie in the snapshot or Core ML bundle around them:
+        Selection(above + DECISION, [f"{own}*", *(above + name for name in _SNAPSHOT_HOST_FILES)]),
+        Selection(
+            above + BUNDLE_CONFIG, [f"{own}*", *(above + name for name in BUNDLE_HOST_FILES)]
+        ),
     ]
 
 

@@ -10,6 +10,9 @@ Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 EMBEDDINGS = "language_model.embed_tokens.weight"
 POSITION_TABLE = "visual.pos_embed.weight"
+PATCH_KERNEL = "visual.patch_embed.proj.weight"
+# Transformers' prefixes, and what mlx-vlm turns them into.
+MLX_PREFIXES = {"language_model.": "language_model.model.", "visual.": "vision_tower."}
 
 
 def backbone_shapes(config: Config) -> Shapes:
@@ -18,6 +21,13 @@ def backbone_shapes(config: Config) -> Shapes:
 
 def parameter_count(config: Config) -> int:
     return sum(map(math.prod, backbone_shapes(config).values()))
+
+
+def transformers_name(stored: str) -> str:
+    for ours, theirs in MLX_PREFIXES.items():
+        if stored.startswith(theirs):
+            return ours + stored.removeprefix(theirs)
+    return stored.removeprefix("model.")
 
 
 def is_offset_norm(name: str) -> bool:

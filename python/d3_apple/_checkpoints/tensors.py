@@ -28,7 +28,10 @@ _STORAGE: dict[str, DTypeLike] = {
     "F16": np.float16,
     "F32": np.float32,
     "U32": np.uint32,
+    "I32": np.int32,
+    "I64": np.int64,
 }
+FLOAT_TYPES = ("BF16", "F16", "F32")
 _LARGEST_READ = 2**30  # macOS refuses 2 GiB at once
 _LARGEST_HEADER = 100_000_000  # the format's own limit
 _MOST_VALUES = 2**48

@@ -14,8 +14,8 @@ from typing import Any
 
 import httpx
 import huggingface_hub
-from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
-from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub import RepoFile, errors, get_cached_repo_tree, snapshot_download
+from huggingface_hub.file_download import REGEX_COMMIT_HASH, repo_folder_name
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
@@ -31,7 +31,7 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENO
 class Selection:
     """Patterns for the files to `take` and those of them to `leave`, if a `marker` file exists."""
 
-    marker: str | None
+    marker: str
     take: list[str]
     leave: list[str] | None = None
 
@@ -47,50 +47,57 @@ def find(repo: str, revision: str | None, selections: list[Selection]) -> Path |
     for selection in selections:
         with suppress(OSError, errors.HFValidationError):
             root = selection.snapshot(repo, revision, local_files_only=True)
-            if (root / (selection.marker or "")).exists():
+            if (root / selection.marker).exists():
                 return root
     return None
 
 
-def fetch(repo: str, revision: str | None, selections: list[Selection], *, force: bool) -> Path:
-    """Download into the cache the first selection that applies."""
+def list_files(repo: str, revision: str | None, probe: str) -> tuple[str, dict[str, int]]:
+    """The revision's commit, and the size of each of its files.
+
+    Asking for `probe` first finds a hub that is down, which the rest would retry or await for long.
+    """
+    with _one_line_errors(repo):
+        url = huggingface_hub.hf_hub_url(repo, probe, revision=revision)
+        timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+        with suppress(errors.RemoteEntryNotFoundError):
+            huggingface_hub.get_hf_file_metadata(url, timeout=timeout, library_name=_LIBRARY)
+        api = huggingface_hub.HfApi(library_name=_LIBRARY)
+        commit = revision or huggingface_hub.constants.DEFAULT_REVISION
+        if not REGEX_COMMIT_HASH.fullmatch(commit):
+            commit = str(api.repo_info(repo, revision=commit, timeout=timeout).sha)
+        tree = api.list_repo_tree(repo, recursive=True, revision=commit)
+        return commit, {file.path: file.size for file in tree if isinstance(file, RepoFile)}
+
+
+def fetch(
+    repo: str, revision: str | None, selection: Selection, *, force: bool, quiet: bool = False
+) -> Path:
+    """Download a selection into the cache, and give the snapshot's folder."""
+    with _one_line_errors(repo):
+        if not quiet:
+            print(f"d3: downloading {repo}", file=sys.stderr)
+        _clear_abandoned(repo)
+        root = _download(repo, revision, selection, force=force, quiet=quiet)
+        if force:
+            # Forcing renews the cache's blobs, but leaves a file that does not link to its own.
+            for name in filter_repo_objects(
+                [file.path for file in get_cached_repo_tree(repo, revision=root.name)],
+                allow_patterns=selection.take,
+                ignore_patterns=selection.leave,
+            ):
+                (root / name).unlink()
+            _download(repo, root.name, selection, force=False, quiet=quiet)
+        return root
+
+
+@contextmanager
+def _one_line_errors(repo: str) -> Iterator[None]:
     try:
         with _quiet_retries():
-            selection = _choose(repo, revision, selections)
-            print(f"d3: downloading {repo}", file=sys.stderr)
-            _clear_abandoned(repo)
-            root = _download(repo, revision, selection, force=force)
-            if force:
-                # Forcing renews the cache's blobs, but leaves a file that does not link to its own.
-                for name in filter_repo_objects(
-                    [file.path for file in get_cached_repo_tree(repo, revision=root.name)],
-                    allow_patterns=selection.take,
-                    ignore_patterns=selection.leave,
-                ):
-                    (root / name).unlink()
-                _download(repo, root.name, selection, force=False)
-            return root
-    except CheckpointError:
-        raise
+            yield
     except Exception as error:  # the client lets its HTTP and transfer libraries' errors out
         raise CheckpointError(f"cannot download {repo}: {_explain(error)}") from error
-
-
-def _choose(repo: str, revision: str | None, selections: list[Selection]) -> Selection:
-    """This also finds a hub that is down, which a download would retry or await for long."""
-    timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
-    for selection in selections:
-        url = huggingface_hub.hf_hub_url(repo, selection.marker or "README.md", revision=revision)
-        try:
-            huggingface_hub.get_hf_file_metadata(url, timeout=timeout, library_name=_LIBRARY)
-        except errors.RemoteEntryNotFoundError:
-            if selection.marker:
-                continue
-        return selection
-    raise CheckpointError(
-        f"{repo} is not a d3 model: it has no {selections[0].marker}; "
-        f"if one of its folders is, give {repo}/FOLDER"
-    )
 
 
 def _clear_abandoned(repo: str) -> None:
@@ -103,10 +110,12 @@ def _clear_abandoned(repo: str) -> None:
             part.unlink()
 
 
-def _download(repo: str, revision: str | None, selection: Selection, *, force: bool) -> Path:
+def _download(
+    repo: str, revision: str | None, selection: Selection, *, force: bool, quiet: bool
+) -> Path:
     """On Ctrl-C the client waits for its transfers, so it runs in a thread and is told to stop."""
     stop = threading.Event()
-    with _progress_bar(stop) as bar, ThreadPoolExecutor(1) as pool:
+    with _progress_bar(stop, quiet) as bar, ThreadPoolExecutor(1) as pool:
         options = {"force_download": force, "tqdm_class": bar}
         transfer = pool.submit(selection.snapshot, repo, revision, **options)
         try:
@@ -127,13 +136,13 @@ def _abort_xet() -> None:
 
 
 @contextmanager
-def _progress_bar(stop: threading.Event) -> Iterator[type[tqdm]]:
+def _progress_bar(stop: threading.Event, quiet: bool) -> Iterator[type[tqdm]]:
     """A class for the client's bars. Only one is shown, and none is left on the screen."""
     with ExitStack() as bars:
 
         class Bar(tqdm):
             def __init__(self, *arguments: Any, **options: Any) -> None:
-                shown = options.get("name") == _BYTES_BAR and sys.stderr.isatty()
+                shown = options.get("name") == _BYTES_BAR and sys.stderr.isatty() and not quiet
                 options |= {"disable": not shown, "desc": None, "bar_format": None, "leave": False}
                 super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
                 bars.callback(self.close)

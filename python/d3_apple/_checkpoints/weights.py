@@ -1,6 +1,8 @@
 """A backbone's tensors under their Transformers names, whichever layout the files have."""
 
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,33 +12,30 @@ from numpy.typing import NDArray
 from .._core.errors import CheckpointError
 from .._core.types import Floats, Ints
 from .config import Config
-from .documents import REFETCH, reading_json
-from .quantized import Quantized, take_affine
-from .shapes import backbone_shapes, is_offset_norm
-from .tensors import Tensor, list_tensors
+from .documents import REFETCH
+from .layouts import Identified, list_folder, weight_names
+from .quantized import Quantized
+from .shapes import MLX_PREFIXES, PATCH_KERNEL, backbone_shapes, is_offset_norm, transformers_name
+from .tensors import FLOAT_TYPES, Tensor, list_tensors
 
-INDEX = "model.safetensors.index.json"
-SINGLE_FILE = "model.safetensors"
-
-# Transformers' prefixes, and what mlx-vlm turns them into.
-MLX_PREFIXES = {"language_model.": "language_model.model.", "visual.": "vision_tower."}
-_CONVOLUTIONS = ("conv1d.weight", "patch_embed.proj.weight")
+_CONVOLUTIONS = ("conv1d.weight", PATCH_KERNEL)
 _NAMES_SHOWN = 3
 
 
 class Weights:
     """Strictly checked on opening; values are read one tensor at a time, on request."""
 
-    def __init__(self, folder: Path, config: Config) -> None:
-        found = _list_folder(folder)
+    norms_are_whole: bool  # `norms.py` settles this, from the values
+
+    def __init__(self, folder: Path, config: Config, found: Identified) -> None:
         self.folder = folder
         self.shapes = backbone_shapes(config)
-        self._tensors = {_transformers_name(name): tensor for name, tensor in found.items()}
-        self._quantized = {
-            name: quantized
-            for name, shape in self.shapes.items()
-            if (quantized := take_affine(self._tensors, name, shape))
-        }
+        self._tensors, names = _list_tensors(folder / name for name in found.marks.weight_files)
+        self._quantized = found.scheme.take(self._tensors, self.shapes, folder)
+        # mlx-decision flattens the patch kernel, and leaves its values in order.
+        kernel, whole = self._tensors.get(PATCH_KERNEL), self.shapes[PATCH_KERNEL]
+        if kernel and kernel.shape == (whole[0], math.prod(whole[1:])):
+            self._tensors[PATCH_KERNEL] = replace(kernel, shape=whole)
         self._channels_last = {
             name
             for name, tensor in self._tensors.items()
@@ -45,11 +44,15 @@ class Weights:
             and tensor.shape == (shape[0], *shape[2:], shape[1])
         }
         self._check()
-        # mlx-vlm adds the 1 in the same step that renames the tensors and turns the convolutions,
-        # so files with both marks hold whole scales. Values cannot tell: both kinds occur near 0.5.
-        renamed = any(name.startswith(MLX_PREFIXES["language_model."]) for name in found)
+        self.is_renamed = any(name.startswith(MLX_PREFIXES["language_model."]) for name in names)
         convolutions = {name for name in self.shapes if name.endswith(_CONVOLUTIONS[0])}
-        self.norms_are_whole = renamed and convolutions <= self._channels_last
+        self.is_converted = self.is_renamed and convolutions <= self._channels_last
+
+    @property
+    def quantization(self) -> str:
+        """As `HostParts` words it."""
+        widths = sorted({matrix.bits for matrix in self._quantized.values()})
+        return f"{'+'.join(map(str, widths))}-bit" if widths else "none"
 
     def __getitem__(self, name: str) -> Floats:
         """Float32 values in Transformers' shape. A norm is its whole scale, with the 1 added."""
@@ -81,6 +84,11 @@ class Weights:
                 if tensor.shape != self.shapes.get(name, tensor.shape)
                 and name not in self._channels_last
             },
+            "integers in": {
+                name
+                for name, tensor in self._tensors.items()
+                if name in self.shapes and tensor.dtype not in FLOAT_TYPES
+            },
         }
         if report := [f"{kind} {_some(names)}" for kind, names in problems.items() if names]:
             raise CheckpointError(
@@ -89,32 +97,19 @@ class Weights:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """The backbone's files, by name and never by pattern: the readout is a safetensors file too."""
-    if not (folder / INDEX).exists():
-        shards = sorted(folder.glob("model-*-of-*.safetensors"))
-        return shards if shards and not (folder / SINGLE_FILE).exists() else [folder / SINGLE_FILE]
-    with reading_json(folder / INDEX) as index:
-        names = sorted(set(index["weight_map"].values()))
-        if any(Path(name).name != name for name in names):
-            raise ValueError("it names a file outside its folder")
-        return [folder / name for name in names]
+    return [folder / name for name in weight_names(folder, list_folder(folder))]
 
 
-def _list_folder(folder: Path) -> dict[str, Tensor]:
+def _list_tensors(paths: Iterable[Path]) -> tuple[dict[str, Tensor], list[str]]:
+    """The tensors under Transformers' names, and the names that they are stored under."""
     tensors: dict[str, Tensor] = {}
-    for path in weight_files(folder):
-        listed = list_tensors(path)
-        if twice := tensors.keys() & listed.keys():
-            raise CheckpointError(f"{path} repeats {_some(twice)} of another file; {REFETCH}")
-        tensors |= listed
-    return tensors
-
-
-def _transformers_name(name: str) -> str:
-    for ours, theirs in MLX_PREFIXES.items():
-        if name.startswith(theirs):
-            return ours + name.removeprefix(theirs)
-    return name.removeprefix("model.")
+    names: list[str] = []
+    for path in paths:
+        for name, tensor in list_tensors(path).items():
+            if tensors.setdefault(transformers_name(name), tensor) is not tensor:
+                raise CheckpointError(f"{path} repeats {name} of another file; {REFETCH}")
+            names.append(name)
+    return tensors, names
 
 
 def _some(names: Iterable[str]) -> str:

@@ -15,10 +15,10 @@ from tokenizers import decoders, models, trainers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from .._checkpoints import checkpoint
-from .._checkpoints.config import AttentionMode, read_config
+from .._checkpoints.config import FORMAT_ID, AttentionMode, read_config
+from .._checkpoints.layouts import SINGLE_FILE
 from .._checkpoints.shapes import backbone_shapes, is_offset_norm
 from .._checkpoints.tensors import Layout, row_blocks, writing_tensors
-from .._checkpoints.weights import SINGLE_FILE
 from .._core.questions import MAX_OPTIONS
 from .._core.types import Floats
 from .._host.prompts.template import SYSTEM
@@ -69,7 +69,7 @@ def write_host_files(
     }
     decision = {
         "format_version": 1,
-        "format_id": "d3-code-readout-v1",
+        "format_id": FORMAT_ID,
         "prompt": "d3",
         "codes": CODES,
         "token_ids": [reader.encode(code)[0] for code in CODES],

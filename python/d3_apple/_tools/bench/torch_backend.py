@@ -24,7 +24,9 @@ class TorchBackend(Backend):
         self._embed = partial(weights.rows, EMBEDDINGS)
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        config = transformers.Qwen3_5Config(**checkpoint.config.document)
+        document = dict(checkpoint.config.document)
+        document.pop("quantization_config", None)  # the matrices are expanded already
+        config = transformers.Qwen3_5Config(**document)
         # The host looks embeddings up on disk for every variant, so the table is left out.
         config.text_config.vocab_size = 1
         tensors = {

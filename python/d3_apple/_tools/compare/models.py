@@ -6,8 +6,6 @@ from operator import eq
 from pathlib import Path
 
 from ..._backends.coreml.backend import CoreMLBackend
-from ..._checkpoints.checkpoint import CONFIG
-from ..._checkpoints.documents import reading_json
 from ..._core.errors import RequestError
 from ..._core.limits import Limits
 from ..._core.questions import parse_question
@@ -30,7 +28,7 @@ class Local(Answerer):
     def __init__(self, model: LocalModel, folder: Path, *, trusted: bool = False) -> None:
         self._model, self._folder, self._trusted = model, folder, trusted
         pixels = model.info.max_pixels
-        self.source = Source(model.name, model.backend, _precision(model, folder), pixels)
+        self.source = Source(model.name, model.backend, _precision(model), pixels)
         self.gives_layers = model.engine.layer_count > 0
 
     def answer(self, case: Case) -> Outcome:
@@ -56,16 +54,15 @@ class Served(Answerer):
         return Outcome.of(self._model.system_one(**case.arguments()))
 
 
-def _precision(model: LocalModel, folder: Path) -> str:
+def _precision(model: LocalModel) -> str:
     """Plain "float32" only when neither the weights nor the arithmetic were rounded."""
     engine = model.engine
     if isinstance(engine, CoreMLBackend):
         weights = engine.bundle.weights
         named = _BUNDLE_PRECISIONS.get(weights, f"{engine.dtype} with {weights} weights")
         return named if engine.bundle.embed.scales is None else f"{named}, int8 embeddings"
-    with reading_json(folder / CONFIG) as config:
-        bits = (config.get("quantization") or {}).get("bits")
-    return f"{engine.dtype} with {bits}-bit weights" if bits else engine.dtype
+    rounded = model.parts.quantization
+    return engine.dtype if rounded == "none" else f"{engine.dtype} with {rounded} weights"
 
 
 def misworded(
