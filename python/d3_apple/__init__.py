@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from ._core.limits import Limits as Limits
     from ._core.typed import Decision as Decision
     from ._core.types import Answer as Answer
+    from ._core.types import Box as Box
+    from ._core.types import BoxAnswer as BoxAnswer
+    from ._core.types import BoxQuestion as BoxQuestion
     from ._core.types import ChoiceAnswer as ChoiceAnswer
     from ._core.types import ChoiceQuestion as ChoiceQuestion
     from ._core.types import FailedAnswer as FailedAnswer
@@ -31,6 +34,9 @@ if TYPE_CHECKING:
     from ._core.types import Response as Response
     from ._core.types import ScoreAnswer as ScoreAnswer
     from ._core.types import ScoreQuestion as ScoreQuestion
+    from ._core.types import TrackAnswer as TrackAnswer
+    from ._core.types import TrackPoint as TrackPoint
+    from ._core.types import TrackQuestion as TrackQuestion
     from ._load import load as load
     from ._media import Video as Video
     from ._model import Model as Model
@@ -62,6 +68,7 @@ _EXPORTS = {
     "_core.types": (
         *("ChoiceQuestion", "NoulQuestion", "ScoreQuestion", "Response"),
         *("Answer", "ChoiceAnswer", "NoulAnswer", "ScoreAnswer", "FailedAnswer"),
+        *("BoxQuestion", "TrackQuestion", "Box", "BoxAnswer", "TrackAnswer", "TrackPoint"),
     ),
 }
 

@@ -35,6 +35,7 @@ class ModelInfo:
     max_input_tokens: int | None = None
     # Those that a bundle was made for: each rule's table in the rule file, by its name.
     rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    question_types: tuple[str, ...] | None = None
     joint_answers: bool = False  # whether an answer depends on the questions asked with it
     calibration: str | None = None  # a digest of the one that its answers have, here or at a server
 

@@ -50,6 +50,7 @@ class Prompts:
     media_slots: Ints  # the tokens of the prefix that `features` replace
     features: Sequence[Floats]
     overhang: int = 0  # the tokens of the blank line after the state, which start every suffix
+    tail: int = 1  # how many of each prompt's last tokens are read; no suffix is shorter
 
     def embed_prefix(self, embed: Callable[[Ints], Floats]) -> Floats:
         """`embed` must return a fresh array."""
@@ -61,7 +62,7 @@ class Prompts:
 
 @dataclass(frozen=True)
 class Hidden:
-    last: Floats  # [prompts, hidden]: each prompt's last token, after the final norm
+    last: Floats  # [prompts * tail, hidden]: each prompt's last tokens, after the final norm
     layers: dict[int, list[Floats]]  # after each chosen layer: [tokens, hidden] for each prompt
 
 
@@ -106,6 +107,11 @@ def fork_layer(config: TextConfig, mode: AttentionMode) -> int:
     if mode == "noncausal_full_attention" and "full_attention" in config.layer_types:
         return config.layer_types.index("full_attention")
     return len(config.layer_types)
+
+
+def last_indices(ends: Ints, count: int) -> Ints:
+    """The `count` indices before each of these ends, in order."""
+    return np.add.outer(ends, np.arange(-count, 0), dtype=np.int32).ravel()
 
 
 def visible(mode: AttentionMode, state_length: int, queries: Ints, keys: Ints) -> NDArray[np.bool_]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._checkpoints.config import AttentionMode
 from .._core.types import Floats, Ints
-from .base import Prompts, visible
+from .base import Prompts, last_indices, visible
 
 # Larger requests take several batches; this keeps a look, and the like, in one.
 _BATCH_TOKENS = 8192
@@ -22,6 +22,7 @@ class PaddedBatch:
     positions: Ints  # [3, prompts, tokens]
     mask: NDArray[np.bool_] | None  # [prompts, 1, tokens, tokens]; None if all see all
     lengths: Ints
+    read: tuple[Ints, Ints]  # the row and index of each token that is read
 
 
 def padded_batches(
@@ -39,4 +40,6 @@ def padded_batches(
         seen = visible(mode, len(prefix), index[:, None], index)
         mask = seen & (index < lengths[:, None, None, None])
         positions = prompts.positions[index].T[:, None].repeat(len(suffixes), axis=1)
-        yield PaddedBatch(embeddings, positions, None if mask.all() else mask, lengths)
+        rows = np.arange(len(suffixes), dtype=np.int32).repeat(prompts.tail)
+        read = rows, last_indices(lengths, prompts.tail)
+        yield PaddedBatch(embeddings, positions, None if mask.all() else mask, lengths, read)

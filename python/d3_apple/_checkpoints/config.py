@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal, TypeAlias, get_args
 from msgspec import Meta, Struct, convert
 
 from .._core.errors import CheckpointError
-from .._core.questions import MAX_OPTIONS
+from .._core.questions import MAX_OPTIONS, OPTION_TYPES
+from .._core.targets import TARGET_TYPES
 from .._media.visuals import MERGE, PATCH
 from .documents import reading_json
 
@@ -20,6 +21,7 @@ AttentionMode: TypeAlias = Literal["noncausal_full_attention", "prefix_bidir", "
 ATTENTION_MODES: tuple[AttentionMode, ...] = get_args(AttentionMode)
 Size: TypeAlias = Annotated[int, Meta(gt=0)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
 
 FORMAT_ID = "d3-code-readout-v1"
 # The settings that this release implements. Another value is refused, not ignored.
@@ -144,6 +146,24 @@ class TemperatureTable(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("max_questions must rise, and be one shorter than temperature")
 
 
+class SystemOne(Struct, frozen=True):
+    """What a model can do beyond choice, noul and score. Abilities that we lack are left unused."""
+
+    question_types: tuple[str, ...] = ()
+    image_placements: tuple[str, ...] = ()  # the fields of a question that may hold an image
+    track_rates: tuple[Size, ...] = (1, 2)
+    box_calibration: tuple[tuple[Share, Share], ...] | None = None
+    box_video_max_seconds: Positive = 60
+
+    def __post_init__(self) -> None:
+        if list(self.knots) != sorted(self.knots, key=lambda knot: knot[0]):
+            raise ValueError("box_calibration is out of order")
+
+    @property
+    def knots(self) -> tuple[tuple[float, float], ...]:
+        return self.box_calibration or ()
+
+
 @dataclass(frozen=True)
 class Decision:
     codes: tuple[str, ...]
@@ -153,10 +173,16 @@ class Decision:
     token_ids: tuple[int, ...] = ()  # of the codes, to check the tokenizer against
     prompt_layout: Literal["header-v1"] | None = None
     temperature_by_questions: TemperatureTable | None = None
+    systemone: SystemOne = field(default_factory=SystemOne)
 
     def __post_init__(self) -> None:
         if not len(set(self.codes)) == len(self.codes) == MAX_OPTIONS:
             raise ValueError(f"it must list {MAX_OPTIONS} distinct codes")
+
+    @property
+    def question_types(self) -> tuple[str, ...]:
+        listed = self.systemone.question_types
+        return (*OPTION_TYPES, *(kind for kind in TARGET_TYPES if kind in listed))
 
     @property
     def joint_settings(self) -> list[str]:
@@ -192,7 +218,8 @@ def read_decision(path: Path) -> Decision:
         required = dict.fromkeys(("format_version", "prompt", "pooling"))
         _require(required | document, _KNOWN_DECISION, path)
         max_length = document.get("max_length") or document.get("validated_length") or None
-        decision = convert(document | {"max_length": max_length}, Decision, strict=False)
+        filled = {"max_length": max_length, "systemone": document.get("systemone") or {}}
+        decision = convert(document | filled, Decision, strict=False)
         if len(decision.token_ids) != MAX_OPTIONS:
             raise ValueError("token_ids must have one id for each code")
         return decision

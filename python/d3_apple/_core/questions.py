@@ -3,14 +3,16 @@
 import json
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from .errors import RequestError
 from .limits import Limits, over_limit
+from .targets import TARGET_TYPES, Target, parse_target
 from .types import Answer, FailedAnswer, QuestionType
 
+OPTION_TYPES = ("choice", "noul", "score")
 MAX_OPTIONS = 255
 MAX_LEVELS = 10
 DEFAULT_INSTRUCTIONS = "Choose the best matching option."
@@ -39,19 +41,24 @@ class Question:
         return replace(self, keys=self.keys[::-1], options=self.options[::-1], given=given)
 
 
-def parse_questions(questions: object, limits: Limits) -> dict[str, Question | FailedAnswer]:
-    """Each question by id, or the answer that says what is wrong with it."""
+def parse_questions(
+    questions: object, limits: Limits, types: Collection[str] | None = None
+) -> dict[str, Question | Target | FailedAnswer]:
+    """Each question by id, or the answer that says what is wrong with it.
+
+    `types` are those that the model has, if that is known.
+    """
     if not isinstance(questions, Mapping) or not questions:
         raise RequestError("questions must be a nonempty mapping from ids to questions")
     if len(questions) > limits.questions:
         raise over_limit(limits, "questions", f"the request has {len(questions):,} questions")
-    parsed: dict[str, Question | FailedAnswer] = {}
+    parsed: dict[str, Question | Target | FailedAnswer] = {}
     for key, question in questions.items():
         if not isinstance(key, str) or not key:
             raise RequestError(f"question ids must be nonempty strings, not {key!r}")
         check_value(key, "a question id", limits)
         try:
-            parsed[key] = parse_question(question, limits)
+            parsed[key] = _parse_any(question, limits, types)
         except RequestError as error:
             parsed[key] = {
                 "type": _given_type(question, limits),
@@ -61,12 +68,27 @@ def parse_questions(questions: object, limits: Limits) -> dict[str, Question | F
     return parsed
 
 
+def _parse_any(
+    question: object, limits: Limits, types: Collection[str] | None
+) -> Question | Target:
+    if not isinstance(question, Mapping) or _given_type(question, limits) not in TARGET_TYPES:
+        return parse_question(question, limits)
+    if types is not None and question["type"] not in types:
+        kind = as_text(question["type"])
+        raise RequestError(f"this model does not answer {kind} questions; d3-turbo and d3-ultra do")
+    for name in ("instructions", "at", "rate"):
+        check_value(question.get(name), name, limits)
+    return parse_target(question)
+
+
 def parse_question(question: object, limits: Limits) -> Question:
-    """One question, or a `RequestError` in the reference runtime's words."""
+    """One question with options, or a `RequestError` in the reference runtime's words."""
     if not isinstance(question, Mapping):
         raise RequestError("a question is an object with a type")
     kind, instructions, criteria = map(question.get, ("type", "instructions", "criteria"))
     check_value(kind, "type", limits)
+    if kind in TARGET_TYPES:
+        raise _has_no_options(kind)
     if kind not in ("choice", "noul", "score"):
         raise RequestError(f"unsupported question type {kind!r} (choice, noul or score)")
     check_value(instructions, "instructions", limits)
@@ -119,8 +141,7 @@ def make_answer(question: Question, weights: Sequence[float]) -> Answer:
     """The answer for one weight per option, in the question's order."""
     total = sum(weights)
     if not 0 < total < math.inf:
-        message = "the model's output is not finite; in float16, try another dtype"
-        return {"type": question.type, "error": "invalid_model_output", "message": message}
+        return not_finite(question.type)
     probabilities = [weight / total for weight in weights]
     by_key = dict(zip(question.keys, probabilities, strict=True))
     if question.type == "noul":
@@ -142,11 +163,25 @@ def make_answer(question: Question, weights: Sequence[float]) -> Answer:
     }
 
 
+def not_finite(kind: str) -> FailedAnswer:
+    message = "the model's output is not finite; in float16, try another dtype"
+    return {"type": kind, "error": "invalid_model_output", "message": message}
+
+
 def probabilities_of(answer: Mapping[str, Any]) -> dict[str, float]:
-    """Any type of answer as one probability per option; a noul's are "false" and "true"."""
+    """An answer as one probability per option; a noul's are "false" and "true"."""
+    if answer["type"] in TARGET_TYPES:
+        raise _has_no_options(answer["type"])
     if answer["type"] == "noul":
         return {"false": 1 - answer["noul"], "true": answer["noul"]}
     return dict(answer["probabilities"])
+
+
+def _has_no_options(kind: object) -> RequestError:
+    return RequestError(
+        f"a {as_text(kind)} question has no options, and this needs their probabilities; "
+        "use choice, noul or score"
+    )
 
 
 def _confidence(probabilities: Sequence[float]) -> float:

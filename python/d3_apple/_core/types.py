@@ -37,8 +37,25 @@ class ScoreQuestion(TypedDict):
     criteria: Sequence[Any]
 
 
+class BoxQuestion(TypedDict):
+    """Where something is in the image, or with `at`, so many seconds into the one video."""
+
+    type: Literal["box"]
+    instructions: str
+    at: NotRequired[float | None]
+
+
+class TrackQuestion(TypedDict):
+    """Where something is all through the one video, `rate` times a second (default 1)."""
+
+    type: Literal["track"]
+    instructions: str
+    rate: NotRequired[int | None]
+
+
 Questions: TypeAlias = Mapping[
-    str, ChoiceQuestion | NoulQuestion | ScoreQuestion | Mapping[str, Any]
+    str,
+    ChoiceQuestion | NoulQuestion | ScoreQuestion | BoxQuestion | TrackQuestion | Mapping[str, Any],
 ]
 
 
@@ -62,6 +79,34 @@ class ScoreAnswer(TypedDict):
     legend: dict[str, str]
 
 
+class Box(TypedDict):
+    """Edges from 0 to 1: fractions of the image's height and width, from its top left corner."""
+
+    top: float
+    bottom: float
+    left: float
+    right: float
+
+
+class BoxAnswer(TypedDict):
+    type: Literal["box"]
+    box: Box
+    confidence: float
+    time: NotRequired[float]  # in a video, the moment nearest `at`
+
+
+class TrackPoint(TypedDict):
+    time: float
+    box: Box
+    confidence: float
+    visible: float  # the probability that the target is in view
+
+
+class TrackAnswer(TypedDict):
+    type: Literal["track"]
+    track: list[TrackPoint]
+
+
 class FailedAnswer(TypedDict):
     """Stands for one question that could not be answered; the others still are."""
 
@@ -70,7 +115,7 @@ class FailedAnswer(TypedDict):
     message: str
 
 
-Answer: TypeAlias = ChoiceAnswer | NoulAnswer | ScoreAnswer | FailedAnswer
+Answer: TypeAlias = ChoiceAnswer | NoulAnswer | ScoreAnswer | BoxAnswer | TrackAnswer | FailedAnswer
 
 
 class Usage(TypedDict):

@@ -16,7 +16,8 @@ from .._core.jobs import failed_with
 from .._core.types import Answer, Floats, Questions, Response
 from .._media import ImageInput, MediaOptions, VideoInput
 from .._model import InFlight, Model, ModelInfo
-from .prepare import Prepared, Preparer
+from .prepare import Preparer
+from .prepared import Prepared
 from .prompts.builder import PromptBuilder
 from .prompts.snapshot import SnapshotTemplate
 from .prompts.template import OwnTemplate
@@ -63,6 +64,7 @@ class LocalModel(Model):
             backend_pixels=engine.max_pair_pixels,
             max_input_tokens=min(limits.prompt_tokens, decision.max_length or sys.maxsize),
             rules=parts.rules,
+            question_types=decision.question_types,
             joint_answers=bool(decision.joint_settings),
             calibration=options.calibration.digest if options.calibration else None,
         )
@@ -114,8 +116,12 @@ class LocalModel(Model):
         prepared = self.prepare(state, questions, images, videos)
         for key, failure in prepared.failed.items():
             raise RequestError(f"question {key!r}: {failure['message']}")
-        suffixes = [asked.suffixes[0] for asked in prepared.asked.values()]
-        states = self.scheduler.call(lambda: self.runner.forward(prepared, suffixes, layers)).layers
+        for key, asked in prepared.asked.items():
+            if asked.scenes:
+                raise RequestError(f"question {key!r}: layers are not reported for a video's boxes")
+        [scene], suffixes = prepared.passes(), [one.suffixes[0] for one in prepared.asked.values()]
+        forward = partial(self.runner.forward, prepared, suffixes, scene=scene, layers=layers)
+        states = self.scheduler.call(forward).layers
         return {
             key: {layer: states[layer][row] for layer in layers}
             for row, key in enumerate(prepared.asked)

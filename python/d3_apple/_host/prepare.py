@@ -1,75 +1,26 @@
 """Everything before the model: checking a request, decoding its media and building prompts."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from .._checkpoints.config import Decision
 from .._core.errors import RequestError
 from .._core.jobs import check_wanted
 from .._core.limits import over_limit
 from .._core.questions import Question, check_value, parse_questions
+from .._core.targets import Target
 from .._core.types import FailedAnswer, Ints
-from .._media import MediaOptions, plan_media
-from .._media.visuals import FramePair, Visual
-from .prompts.builder import Prefix, PromptBuilder, Text
+from .._media import MediaOptions, MediaPlan, plan_media
+from .locating import check_target, moments_of
+from .prepared import Asked, Prepared, Scene
+from .prompts.builder import PromptBuilder, Text
 
 _PLACEHOLDER = "the state or question contains a literal image or video placeholder token"
 _LISTED = "; this model lists all the questions in each prompt, so asking fewer shortens it"
 
 
-@dataclass(frozen=True)
-class Asked:
-    """A question that will run. A second suffix, if any, has its options reversed."""
-
-    question: Question
-    suffixes: tuple[Ints, ...]
-
-
-@dataclass
-class Prepared:
-    """A request ready for the model, its questions in the order given."""
-
-    questions: dict[str, Asked | FailedAnswer] = field(default_factory=dict)
-    prefix: Prefix | None = None  # None when no question will run
-    visuals: Sequence[Visual] = ()
-    temperature: float = 1
-    seconds: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def asked(self) -> dict[str, Asked]:
-        return {key: item for key, item in self.questions.items() if isinstance(item, Asked)}
-
-    @property
-    def failed(self) -> dict[str, FailedAnswer]:
-        return {key: item for key, item in self.questions.items() if not isinstance(item, Asked)}
-
-    @property
-    def pairs(self) -> list[FramePair]:
-        return [pair for visual in self.visuals for pair in visual.pairs]
-
-    @property
-    def suffixes(self) -> list[Ints]:
-        return [suffix for asked in self.asked.values() for suffix in asked.suffixes]
-
-    def distinct_suffixes(self) -> list[Ints]:
-        return list({suffix.tobytes(): suffix for suffix in self.suffixes}.values())
-
-    def prompt_lengths(self) -> list[int]:
-        prefix = len(self.prefix.ids) if self.prefix else 0
-        return [prefix + len(suffix) for suffix in self.distinct_suffixes()]
-
-    def token_ids(self, key: str) -> list[int]:
-        """The whole prompt of a question that will run."""
-        assert self.prefix is not None
-        return [*self.prefix.ids.tolist(), *self.asked[key].suffixes[0].tolist()]
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+class _TooLong(RequestError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -88,8 +39,12 @@ class Preparer:
     ) -> Prepared:
         limits, prepared = self.media.limits, Prepared()
         with prepared.stage("prepare"):
-            parsed = parse_questions(questions, limits)
+            parsed = parse_questions(questions, limits, self.decision.question_types)
             check_value(state, "the state", limits)
+            prepared.questions = {
+                key: Asked(item, ()) if isinstance(item, Question | Target) else item
+                for key, item in parsed.items()
+            }
         with prepared.stage("decode"):
             plan = plan_media(images, videos, self.media)
         with plan:
@@ -98,72 +53,116 @@ class Preparer:
                 prepared.temperature = self.decision.temperature_for(len(valid))
                 header = valid if self.decision.prompt_layout and not plan.tokens else ()
                 text = self.builder.state(state, limits.prompt_tokens, header)
-                prepared.questions = {
-                    key: self._ask(item, text, plan.tokens) if isinstance(item, Question) else item
-                    for key, item in parsed.items()
-                }
-            for failure in prepared.failed.values():
-                if header[1:] and failure["error"] == "max_length_exceeded":
-                    failure["message"] += _LISTED
+                hint = _LISTED if header[1:] else ""
+                _revise(prepared, lambda asked: self._worded(asked.question, text, plan), hint)
             if text is None or not prepared.asked:
                 return prepared
-            self._check_total(prepared, plan.tokens + text.prompt_tokens)
-            with prepared.stage("decode"):
-                prepared.visuals = plan.decode()
-                for pair in prepared.pairs:
-                    _ = pair.digest  # hashed here, while the model may be at another request
+            suffixes = {
+                ids.tobytes(): ids for one in prepared.asked.values() for ids in one.suffixes
+            }
+            prefix = plan.tokens + text.prompt_tokens
+            self._check_total([prefix + len(suffix) for suffix in suffixes.values()])
+            windows = self._set_scenes(prepared, text, plan)
         with prepared.stage("prepare"):
-            prepared.prefix = self.builder.prefix(text, prepared.visuals)
+            if windows:
+                _revise(prepared, lambda asked: self._in_windows(asked, windows))
+                self._check_total(prepared.prompt_lengths())
             # Only now are the markers and timestamps around the media counted.
-            for key, asked in prepared.asked.items():
-                prepared.questions[key] = self._within_reach(asked, prepared.prefix.ids)
+            _revise(prepared, lambda asked: self._within_reach(asked, prepared))
+        with prepared.stage("decode"):
+            for pair in prepared.pairs:
+                _ = pair.digest  # hashed here, while the model may be at another request
         return prepared
 
-    def _ask(self, question: Question, text: Text | None, media: int) -> Asked | FailedAnswer:
-        check_wanted()
-        most = self.media.limits.prompt_tokens
-        both_ways = self.permutation_average and question.type == "choice"
-        orders = [question, question.reversed()] if both_ways and question.keys[1:] else [question]
-        suffixes = []
-        for order in orders:
-            try:
-                suffix = None if text is None else self.builder.suffix(order, most)
-            except RequestError as error:
-                return {"type": question.type, "error": "invalid_question", "message": str(error)}
-            if text is None or suffix is None:
-                return _too_long(question, self._over_limit("the prompt has too many tokens"))
-            if media and self.builder.holds_placeholder(text, suffix):
-                return {"type": question.type, "error": "invalid_question", "message": _PLACEHOLDER}
-            suffixes.append(suffix)
-        assert text is not None
-        return self._within_length(Asked(question, tuple(suffixes)), media + text.prompt_tokens)
+    def _worded(self, question: Question | Target, text: Text | None, plan: MediaPlan) -> Asked:
+        if isinstance(question, Target):
+            check_target(question, plan, self.decision.systemone)
+            # A video's moments are known once it is decoded. Until then this is their least length.
+            asked = Asked(question, (self._suffix(question),), reads=self.builder.reads(question))
+        elif self.permutation_average and question.type == "choice" and question.keys[1:]:
+            asked = Asked(question, (self._suffix(question), self._suffix(question.reversed())))
+        else:
+            asked = Asked(question, (self._suffix(question),))
+        if text is None:
+            raise self._over_limit("the prompt has too many tokens")
+        if plan.tokens and any(self.builder.holds_placeholder(text, ids) for ids in asked.suffixes):
+            raise RequestError(_PLACEHOLDER)
+        self._check_length(plan.tokens + text.prompt_tokens + max(map(len, asked.suffixes)))
+        return asked
 
-    def _check_total(self, prepared: Prepared, prefix: int) -> None:
-        lengths = [prefix + len(suffix) for suffix in prepared.distinct_suffixes()]
+    def _suffix(self, question: Question | Target, moment: float | None = None) -> Ints:
+        suffix = self.builder.suffix(question, self.media.limits.prompt_tokens, moment)
+        if suffix is None:
+            raise self._over_limit("the prompt has too many tokens")
+        return suffix
+
+    def _set_scenes(
+        self, prepared: Prepared, text: Text, plan: MediaPlan
+    ) -> dict[int, list[Scene]]:
+        """Decode what the questions need. Returns the video's windows at each rate asked for."""
+        questions = [asked.question for asked in prepared.asked.values()]
+        rates = [one.rate for one in questions if isinstance(one, Target) and one.is_in_video]
+        needs_whole = len(rates) < len(questions)
+        with prepared.stage("decode"):
+            images = plan.decode_images()
+            whole = images + plan.decode_videos() if needs_whole else None
+            windows = plan.decode_windows(set(rates)) if rates else {}
+        with prepared.stage("prepare"):
+            if whole is not None:
+                prepared.scene = Scene(self.builder.prefix(text, whole), whole)
+            return {
+                rate: [
+                    Scene(self.builder.prefix(text, visuals), visuals, is_window=True)
+                    for visuals in ([*images, window] for window in each)
+                ]
+                for rate, each in windows.items()
+            }
+
+    def _in_windows(self, asked: Asked, windows: Mapping[int, Sequence[Scene]]) -> Asked:
+        target = asked.question
+        if not (isinstance(target, Target) and target.is_in_video):
+            return asked
+        scenes, moments = zip(*moments_of(target, windows[target.rate]), strict=True)
+        suffixes = tuple(self._suffix(target, moment) for moment in moments)
+        return replace(asked, suffixes=suffixes, scenes=scenes, moments=moments)
+
+    def _within_reach(self, asked: Asked, prepared: Prepared) -> Asked:
+        prompts = prepared.prompts(asked)
+        for scene, suffix in prompts:
+            if reason := self.refuse_words(scene.prefix.ids, suffix):
+                raise RequestError(reason)
+        self._check_length(max(len(scene.prefix.ids) + len(suffix) for scene, suffix in prompts))
+        return asked
+
+    def _check_total(self, lengths: Sequence[int]) -> None:
         if sum(lengths) > self.media.limits.request_tokens:
             found = f"the request's {len(lengths):,} prompts have at least {sum(lengths):,} tokens"
             raise over_limit(self.media.limits, "request_tokens", found)
 
-    def _within_reach(self, asked: Asked, prefix: Ints) -> Asked | FailedAnswer:
-        for suffix in asked.suffixes:
-            if reason := self.refuse_words(prefix, suffix):
-                return {"type": asked.question.type, "error": "invalid_question", "message": reason}
-        return self._within_length(asked, len(prefix))
-
-    def _within_length(self, asked: Asked, prefix: int) -> Asked | FailedAnswer:
-        tokens = prefix + max(map(len, asked.suffixes))
+    def _check_length(self, tokens: int) -> None:
         found = f"the prompt has at least {tokens:,} tokens"
         if tokens > self.media.limits.prompt_tokens:
-            return _too_long(asked.question, self._over_limit(found))
+            raise self._over_limit(found)
         if (most := self.decision.max_length) and tokens > most:
             limit = f"the checkpoint's max_length of {most:,}"
-            return _too_long(asked.question, f"{found}, over {limit}; shorten the request")
-        reason = self.refuse_length(tokens)
-        return _too_long(asked.question, reason) if reason else asked
+            raise _TooLong(f"{found}, over {limit}; shorten the request")
+        if reason := self.refuse_length(tokens):
+            raise _TooLong(reason)
 
-    def _over_limit(self, found: str) -> str:
-        return str(over_limit(self.media.limits, "prompt_tokens", found))
+    def _over_limit(self, found: str) -> _TooLong:
+        return _TooLong(str(over_limit(self.media.limits, "prompt_tokens", found)))
 
 
-def _too_long(question: Question, message: str) -> FailedAnswer:
-    return {"type": question.type, "error": "max_length_exceeded", "message": message}
+def _revise(prepared: Prepared, step: Callable[[Asked], Asked], too_long_hint: str = "") -> None:
+    """Take each question that still stands through a step. Its error becomes its answer."""
+    for key, asked in prepared.asked.items():
+        check_wanted()
+        try:
+            prepared.questions[key] = step(asked)
+        except RequestError as error:
+            is_long = isinstance(error, _TooLong)
+            prepared.questions[key] = FailedAnswer(
+                type=asked.question.type,
+                error="max_length_exceeded" if is_long else "invalid_question",
+                message=f"{error}{too_long_hint if is_long else ''}",
+            )

@@ -1,25 +1,38 @@
-"""From each prompt's last hidden state to a response."""
+"""From each prompt's last hidden states to a response."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
 from .._checkpoints.checkpoint import HostParts
 from .._core.questions import make_answer
+from .._core.targets import EDGE_STEPS, EDGES, Target
 from .._core.types import Answer, Floats, Response
-from .prepare import Asked, Prepared
+from .locating import target_answer
+from .prepared import Asked, Prepared
 
 
 def respond(parts: HostParts, prepared: Prepared, last: Iterator[Floats]) -> Response:
-    """Takes one state from `last` for each distinct suffix."""
-    with np.errstate(all="ignore"):  # a state that overflowed is reported in its answer
+    """Takes `prepared.tail` states from `last` for each prompt of each pass."""
+    tail = prepared.tail
+    tails = {
+        (scene, suffix.tobytes()): list(islice(last, tail))
+        for scene, suffixes in prepared.passes().items()
+        for suffix in suffixes
+    }
+
+    def answer(asked: Asked) -> Answer:
+        own = [tails[scene, suffix.tobytes()] for scene, suffix in prepared.prompts(asked)]
         # Not a matrix product, which would wake a second BLAS's threads beside MLX's.
-        logits = {
-            suffix.tobytes(): np.einsum("h,oh->o", next(last), parts.readout)
-            for suffix in prepared.distinct_suffixes()
-        }
+        logits = [
+            [np.einsum("h,oh->o", one[at], parts.readout) for at in asked.reads] for one in own
+        ]
+        return _answer(asked, logits, parts, prepared.temperature)
+
+    with np.errstate(all="ignore"):  # a state that overflowed is reported in its answer
         answers = {
-            key: _answer(item, logits, prepared.temperature) if isinstance(item, Asked) else item
+            key: answer(item) if isinstance(item, Asked) else item
             for key, item in prepared.questions.items()
         }
     tokens = _input_tokens(prepared, parts.decision.attention_mode)
@@ -30,14 +43,23 @@ def respond(parts: HostParts, prepared: Prepared, last: Iterator[Floats]) -> Res
     }
 
 
-def _answer(asked: Asked, logits: dict[bytes, Floats], temperature: float) -> Answer:
-    count = len(asked.question.keys)
-    probabilities, *backwards = (
-        _softmax(logits[suffix.tobytes()][:count], temperature) for suffix in asked.suffixes
-    )
+def _answer(
+    asked: Asked, logits: Sequence[Sequence[Floats]], parts: HostParts, temperature: float
+) -> Answer:
+    """`logits` has a row for each token that is read, in each of the question's prompts."""
+    question, decision = asked.question, parts.decision
+    if isinstance(question, Target):
+        counts = [EDGE_STEPS if field in EDGES else 2 for field in question.fields]
+        readings = [
+            [_softmax(row[:n], decision.temperature) for row, n in zip(rows, counts, strict=True)]
+            for rows in logits
+        ]
+        return target_answer(question, asked.moments, readings, decision.systemone.knots)
+    count = len(question.keys)
+    probabilities, *backwards = (_softmax(row[:count], temperature) for [row] in logits)
     if backwards:
         probabilities = (probabilities + backwards[0][::-1]) / 2
-    return make_answer(asked.question, probabilities.tolist())
+    return make_answer(question, probabilities.tolist())
 
 
 def _softmax(logits: Floats, temperature: float) -> Floats:
@@ -46,10 +68,9 @@ def _softmax(logits: Floats, temperature: float) -> Floats:
 
 
 def _input_tokens(prepared: Prepared, attention_mode: str) -> int:
-    suffixes = prepared.suffixes
-    if prepared.prefix is None or not suffixes:
-        return 0
-    total = len(suffixes) * len(prepared.prefix.ids) + sum(map(len, suffixes))
-    if attention_mode == "prefix_bidir":
-        total -= (len(suffixes) - 1) * prepared.prefix.state_length
+    prompts = [prompt for asked in prepared.asked.values() for prompt in prepared.prompts(asked)]
+    total = sum(len(scene.prefix.ids) + len(suffix) for scene, suffix in prompts)
+    if attention_mode == "prefix_bidir":  # The request's state counts once, as does each window's.
+        states = {scene.is_window and scene: scene.prefix.state_length for scene, _ in prompts}
+        total += sum(states.values()) - sum(scene.prefix.state_length for scene, _ in prompts)
     return total

@@ -12,7 +12,7 @@ from .._core.calibration import Calibration
 from .._core.errors import BackendError
 from .._core.types import Floats, Ints, Response
 from .pair_cache import PairCache
-from .prepare import Prepared
+from .prepared import Prepared, Scene
 from .readout import respond
 
 
@@ -36,27 +36,31 @@ class Runner:
         self._closed = False
 
     def run(self, prepared: Prepared) -> Response:
-        suffixes = prepared.distinct_suffixes()
-        last = self.forward(prepared, suffixes).last if suffixes else ()
+        last = list[Floats]()
+        for scene, suffixes in prepared.passes().items():
+            last.extend(self.forward(prepared, suffixes, scene=scene).last)
         return self._respond(prepared, iter(last))
 
     def run_in_turns(self, prepared: Prepared, tokens: int) -> Iterator[Response | None]:
         """Pause after about so many tokens' work, or one prompt's, and end with the response."""
-        features, last = self._features(prepared), list[Floats]()
-        for turn, suffixes in enumerate(self._turns(prepared, tokens)):
-            if turn:
-                yield None
-            last.extend(self.forward(prepared, suffixes, features=features).last)
+        last = list[Floats]()
+        for scene, suffixes in prepared.passes().items():
+            features: Sequence[Floats] = ()
+            for turn in self._turns(scene, suffixes, tokens):
+                if last:
+                    yield None
+                features = features or self._features(prepared, scene)
+                last.extend(self.forward(prepared, turn, scene=scene, features=features).last)
         yield self._respond(prepared, iter(last))
 
     def run_batch(self, requests: Sequence[Prepared]) -> list[Response]:
         """What `run` gives for each text, with the weights read once for them all."""
         self._require_open()
         whole = [
-            np.concatenate([request.prefix.ids, suffix])
+            np.concatenate([scene.prefix.ids, suffix])
             for request in requests
-            if request.prefix is not None
-            for suffix in request.distinct_suffixes()
+            for scene, suffixes in request.passes().items()
+            for suffix in suffixes
         ]
         prompts = Prompts(
             prefix=whole[0][: self._shared],
@@ -76,12 +80,13 @@ class Runner:
         self,
         prepared: Prepared,
         suffixes: Sequence[Ints],
+        *,
+        scene: Scene,
         layers: Sequence[int] = (),
         features: Sequence[Floats] = (),
     ) -> Hidden:
         self._require_open()
-        prefix = prepared.prefix
-        assert prefix is not None
+        prefix = scene.prefix
         state, overhang = np.split(prefix.ids, [prefix.state_length])
         following = text_positions(int(prefix.positions[-1, 0]) + 1, max(map(len, suffixes)))
         prompts = Prompts(
@@ -89,8 +94,9 @@ class Runner:
             suffixes=[np.concatenate([overhang, suffix]) for suffix in suffixes],
             positions=np.concatenate([prefix.positions, following]),
             media_slots=prefix.media_slots,
-            features=features or self._features(prepared),
+            features=features or self._features(prepared, scene),
             overhang=len(overhang),
+            tail=prepared.tail,
         )
         with prepared.stage("text"):
             return self._engine.forward(prompts, layers)
@@ -108,17 +114,16 @@ class Runner:
         questions = {key: asked.question for key, asked in prepared.asked.items()}
         return self.calibration.apply(questions, response)
 
-    def _features(self, prepared: Prepared) -> Sequence[Floats]:
+    def _features(self, prepared: Prepared, scene: Scene) -> Sequence[Floats]:
         self._require_open()
         with prepared.stage("vision"):
-            return self.pair_cache.features(prepared.pairs)
+            return self.pair_cache.features(scene.pairs)
 
-    def _turns(self, prepared: Prepared, tokens: int) -> Iterator[list[Ints]]:
-        assert prepared.prefix is not None
-        each = 0 if self._shares_state else len(prepared.prefix.ids)
+    def _turns(self, scene: Scene, suffixes: Sequence[Ints], tokens: int) -> Iterator[list[Ints]]:
+        each = 0 if self._shares_state else len(scene.prefix.ids)
         turn: list[Ints] = []
         spent = 0
-        for suffix in prepared.distinct_suffixes():
+        for suffix in suffixes:
             fills_calls = len(turn) % self._engine.prompts_a_call == 0
             if turn and fills_calls and spent + each + len(suffix) > tokens:
                 yield turn

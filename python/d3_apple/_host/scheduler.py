@@ -7,7 +7,7 @@ from functools import partial
 
 from .._core.jobs import Job, Worker
 from .._core.types import Response
-from .prepare import Prepared
+from .prepared import Prepared
 from .runner import Runner
 
 # Enough rows to keep a matrix product busy, and few enough that the first request waits little.

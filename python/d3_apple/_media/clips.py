@@ -16,10 +16,12 @@ from .inputs import MediaOptions, warn
 from .pixels import resize
 from .sampling import (
     MAX_FRAMES,
+    MIN_FRAMES,
     Choice,
     choose_by_header,
     choose_in_file,
-    pair_up,
+    choose_windows,
+    length_of,
     rising,
     warn_if_thinned,
 )
@@ -55,20 +57,53 @@ class Clip:
         if self.file.track.seconds is not None and 1 < len(forecast) < self._header.frames:
             # A cut that falls between two frames leaves one fewer than its length suggests.
             wanted.update(self._choose(forecast[:-1], MAX_FRAMES).indices)
-        frames, times = self._read(wanted)
+        frames, times = self._read(wanted, self._size)
         if times:
             choice = self._choose(times, MAX_FRAMES)
             if len(choice.indices) > self._most:  # The host was promised no more than `tokens`.
                 choice = self._choose(times, self._most)
             if missed := set(choice.indices) - wanted:
-                frames |= self._read(missed)[0]
-            if kept := [place for place, index in enumerate(choice.indices) if index in frames]:
-                self._warn(choice, times)
-                return pair_up(
-                    [frames[choice.indices[place]] for place in kept],
-                    [choice.times[place] for place in kept],
-                )
+                frames |= self._read(missed, self._size)[0]
+            if (visual := choice.paired(frames)).pairs:
+                self._warn(times)
+                warn_if_thinned(self._name, choice)
+                return visual
         raise undecodable(self._header.codec)
+
+    @property
+    def seconds(self) -> float:
+        return length_of(*self._timing(self._forecast))
+
+    def decode_windows(self, rates: Collection[int]) -> dict[int, list[Visual]]:
+        """All of the video, at each of these numbers of frame pairs a second."""
+
+        def choose(times: list[float]) -> tuple[dict[int, list[Choice]], set[int]]:
+            chosen = {rate: choose_windows(*self._timing(times), rate) for rate in rates}
+            return chosen, {n for each in chosen.values() for one in each for n in one.indices}
+
+        header, (_, wanted) = self._header, choose(self._forecast)
+        size = self._options.size(partial(frame_size, header.height, header.width, MIN_FRAMES))
+        frames, times = self._read(wanted, size)
+        if not times:
+            raise undecodable(header.codec)
+        chosen, needed = choose(times[: len(self._forecast)])  # The limits were held to that.
+        if missed := needed - wanted:
+            frames |= self._read(missed, size)[0]
+        windows = {
+            rate: [visual for choice in each if (visual := choice.paired(frames)).pairs]
+            for rate, each in chosen.items()
+        }
+        if not all(windows.values()):
+            raise undecodable(header.codec)
+        self._warn(times)
+        return windows
+
+    def _timing(self, times: list[float]) -> tuple[list[float], float, float | None]:
+        """The frames' times, their rate and the video's end, as far as they are to be believed."""
+        rate = self._header.rate
+        if self._options.like_upstream:
+            return [index / rate for index in range(len(times))], rate, None
+        return times, rate, None if self._lost_seconds(times) else self.file.end
 
     def _choose(self, times: list[float], most: int) -> Choice:
         header, file = self._header, self.file
@@ -85,7 +120,9 @@ class Clip:
             return 0
         return max(self._forecast[-1], self.file.end or 0) - times[-1]
 
-    def _read(self, wanted: Collection[int]) -> tuple[dict[int, Pixels], list[float]]:
+    def _read(
+        self, wanted: Collection[int], size: tuple[int, int]
+    ) -> tuple[dict[int, Pixels], list[float]]:
         """The wanted frames by index, and the times of all frames."""
         header = self._header
         frames: dict[int, Pixels] = {}
@@ -94,17 +131,17 @@ class Clip:
             for index, stamp in enumerate(video.stamps(len(self._forecast))):
                 stamps.append(stamp)
                 if index in wanted and (frame := video.retrieve()) is not None:
-                    frames[index] = self._fit(frame)
+                    frames[index] = _fit(frame, size)
         return frames, rising(stamps, header.rate)
 
-    def _fit(self, bgr: Pixels) -> Pixels:
-        short, long = sorted(self._size)  # The header's size is from before any quarter turn.
-        size = (short, long) if bgr.shape[0] < bgr.shape[1] else (long, short)
-        # Channels are resized independently, so they are swapped afterwards, when there is less.
-        return resize(bgr, *size).take((2, 1, 0), axis=2)
-
-    def _warn(self, choice: Choice, times: list[float]) -> None:
+    def _warn(self, times: list[float]) -> None:
         if self.file.track.cut_short or self._lost_seconds(times) > NOTABLE_SECONDS:
             warn(self._name, cut_short(times[-1]))
         self.file.warn_of_losses(self._name)
-        warn_if_thinned(self._name, choice)
+
+
+def _fit(bgr: Pixels, size: tuple[int, int]) -> Pixels:
+    short, long = sorted(size)  # The header's size is from before any quarter turn.
+    size = (short, long) if bgr.shape[0] < bgr.shape[1] else (long, short)
+    # Channels are resized independently, so they are swapped afterwards, when there is less.
+    return resize(bgr, *size).take((2, 1, 0), axis=2)

@@ -1,6 +1,6 @@
 """A video that the caller has already cut into frames."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,22 +9,33 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._core.errors import MediaError, naming
+from .._core.types import Pixels
 from .images import Still
 from .inputs import MediaOptions, Video, is_array
 from .pixels import as_array, white_level
-from .sampling import choose_own, pair_up, warn_if_thinned
+from .sampling import (
+    MIN_FRAMES,
+    SAMPLE_RATE,
+    Choice,
+    choose_own,
+    choose_windows,
+    length_of,
+    warn_if_thinned,
+)
 from .sources import BYTES, is_encoded
 from .visuals import Visual, count_tokens, frame_size
 
 
 class OwnFrames:
     def __init__(self, video: Video, name: str, options: MediaOptions) -> None:
-        frames = _frames(video.frames)
+        self._frames = frames = _frames(video.frames)
         self._name = name
         self._bgr = video.bgr
         self._options = options
-        self._choice = choose_own(len(frames), _times(video.timestamps, len(frames)))
-        self._stills = {index: _still(frames, index, options) for index in self._choice.indices}
+        given = _times(video.timestamps, len(frames))
+        self.times = np.arange(len(frames)) / SAMPLE_RATE if given is None else given
+        self._choice = choose_own(len(frames), given)
+        self._stills = self._open(self._choice.indices)
         size = self._stills[0].size
         for index, still in self._stills.items():
             if sorted(still.size) != sorted(size):  # Which side is up is known once decoded.
@@ -35,22 +46,56 @@ class OwnFrames:
         )
 
     def decode(self) -> Visual:
-        contents = (still.content for still in self._stills.values())
+        frames = self._read(self._stills, len(self._stills))
+        warn_if_thinned(self._name, self._choice)
+        return self._choice.paired(frames)
+
+    @property
+    def seconds(self) -> float:
+        return length_of(*self._timing())
+
+    def decode_windows(self, rates: Collection[int]) -> dict[int, list[Visual]]:
+        """All of the video, at each of these numbers of frame pairs a second."""
+        chosen = {rate: choose_windows(*self._timing(), rate) for rate in rates}
+        frames = self.read({n for each in chosen.values() for one in each for n in one.indices})
+        start = float(self.times[0])
+        return {
+            rate: [
+                Choice(one.indices, [start + time for time in one.times]).paired(frames)
+                for one in each
+            ]
+            for rate, each in chosen.items()
+        }
+
+    def read(self, indices: Iterable[int]) -> dict[int, Pixels]:
+        """These frames, at the size that they have in a window."""
+        return self._read(self._open(sorted(indices)), MIN_FRAMES)
+
+    def _timing(self) -> tuple[list[float], float, None]:
+        times = (self.times - self.times[0]).tolist()
+        # Rounded, or a last digit could cost the last frame.
+        rate = round((len(times) - 1) / times[-1], 6) if times[-1] else 0
+        return times, rate or SAMPLE_RATE, None
+
+    def _open(self, indices: Iterable[int]) -> dict[int, Still]:
+        return {index: _still(self._frames, index, self._options) for index in indices}
+
+    def _read(self, stills: Mapping[int, Still], count: int) -> dict[int, Pixels]:
+        contents = (still.content for still in stills.values())
         white = white_level(content for content in contents if isinstance(content, np.ndarray))
-        frames = []
+        frames = {}
         sizes: list[tuple[int, int]] = []
 
         def fit(height: int, width: int) -> tuple[int, int]:
             sizes.append((height, width))
-            return self._options.size(partial(frame_size, height, width, len(self._stills)))
+            return self._options.size(partial(frame_size, height, width, count))
 
-        for index, still in self._stills.items():
+        for index, still in stills.items():
             with naming(f"frame {index}"):
-                frames.append(still.read(fit, self._bgr, white))
+                frames[index] = still.read(fit, self._bgr, white)
             if sizes[-1] != sizes[0]:
                 raise _unequal(index, sizes[-1], sizes[0])
-        warn_if_thinned(self._name, self._choice)
-        return pair_up(frames, self._choice.times)
+        return frames
 
 
 def _frames(value: object) -> Sequence[object] | NDArray[Any]:

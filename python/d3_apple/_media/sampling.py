@@ -1,6 +1,6 @@
 """Which frames of a video the model sees, and the times they are labelled with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,14 @@ class Choice:
     indices: list[int]
     times: list[float]
 
+    def at(self, places: Sequence[int]) -> "Choice":
+        return Choice([self.indices[n] for n in places], [self.times[n] for n in places])
+
+    def paired(self, frames: Mapping[int, Pixels]) -> Visual:
+        """`frames` are by index. Those that are missing, having failed to decode, are left out."""
+        kept = self.at([place for place, index in enumerate(self.indices) if index in frames])
+        return pair_up([frames[index] for index in kept.indices], kept.times)
+
 
 def frame_count(seconds: float, total: int, most: int = MAX_FRAMES) -> int:
     """How many frames are taken from a file of `total` frames."""
@@ -51,9 +59,8 @@ def by_time(times: NDArray[np.float64], count: int) -> Choice:
     return Choice(indices, [float(times[index]) for index in indices])
 
 
-def on_screen(times: NDArray[np.float64], last: float, count: int) -> Choice:
-    """The frame that a player shows at each of `count` moments, evenly spaced up to `last`."""
-    moments = np.linspace(0, last, count)
+def on_screen(times: Sequence[float], moments: NDArray[np.float64]) -> Choice:
+    """The frame that a player shows at each moment."""
     indices = np.searchsorted(times, moments + _STAMP_SECONDS, "right") - 1
     return Choice(indices.tolist(), moments.tolist())
 
@@ -80,16 +87,53 @@ def choose_in_file(
     times: Sequence[float], claimed: int, rate: float, end: float | None, most: int = MAX_FRAMES
 ) -> Choice:
     """Choose among frames at these `rising` times, given the file's count, rate and end."""
-    total, real = len(times), np.asarray(times, np.float64)
-    is_even = np.abs(real - np.arange(total) / rate).max() <= _JITTER_SECONDS
-    if is_even and (end is None or end - total / rate <= _PADDING_SECONDS):
+    total = len(times)
+    if _is_steady(times, rate, end):
         near = claimed > 0 and abs(claimed - total) / rate <= _PADDING_SECONDS
         return choose_by_header(claimed if near else total, total, rate, most)
+    seconds, last = _uneven_end(times, end)
+    moments = np.linspace(0, last, frame_count(round(seconds, 3), most, most))
+    return on_screen(times, moments)
+
+
+def length_of(times: Sequence[float], rate: float, end: float | None) -> float:
+    """How many seconds a video lasts whose frames are at these `rising` times."""
+    return len(times) / rate if _is_steady(times, rate, end) else _uneven_end(times, end)[0]
+
+
+def choose_windows(
+    times: Sequence[float], rate: float, end: float | None, pairs_a_second: int
+) -> list[Choice]:
+    """Frames at a fixed pace through a whole video, cut into runs that each fit a prompt."""
+    pace = 2 * pairs_a_second
+    if _is_steady(times, rate, end):  # as upstream, in its order of operations
+        step = rate / pace
+        steps = range(max(1, int(len(times) / step)))
+        indices = [min(round(number * step), len(times) - 1) for number in steps]
+        chosen = Choice(indices, [index / rate for index in indices])
+    else:
+        count = max(1, int(round(_uneven_end(times, end)[0], 3) * pace))
+        chosen = on_screen(times, np.arange(count) / pace)
+    windows = []
+    for start in range(0, len(chosen.indices), MAX_FRAMES):
+        places = [*range(start, min(start + MAX_FRAMES, len(chosen.indices)))]
+        places += places[-1:] * max(MIN_FRAMES - len(places), len(places) % 2)
+        windows.append(chosen.at(places))
+    return windows
+
+
+def _is_steady(times: Sequence[float], rate: float, end: float | None) -> bool:
+    drift = np.abs(np.asarray(times) - np.arange(len(times)) / rate).max()
+    is_held = end is not None and end - len(times) / rate > _PADDING_SECONDS
+    return bool(drift <= _JITTER_SECONDS) and not is_held
+
+
+def _uneven_end(times: Sequence[float], end: float | None) -> tuple[float, float]:
+    """The video's length, and the last moment worth a look."""
     if end is not None and end - times[-1] > 1 / SAMPLE_RATE:  # The last frame is held.
-        seconds, last = end, end - 1 / SAMPLE_RATE
-    else:  # It is taken to last as long as the one before it, within a sample's time.
-        seconds, last = times[-1] + min(times[-1] - times[-2], 1 / SAMPLE_RATE), times[-1]
-    return on_screen(real, last, frame_count(round(seconds, 3), most, most))
+        return end, end - 1 / SAMPLE_RATE
+    # It is taken to last as long as the one before it, within a sample's time.
+    return times[-1] + min(times[-1] - times[-2], 1 / SAMPLE_RATE), times[-1]
 
 
 def warn_if_thinned(name: str, choice: Choice) -> None:

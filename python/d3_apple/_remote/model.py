@@ -15,6 +15,7 @@ from .._core.errors import BackendError, D3Error, D3Warning
 from .._core.jobs import Pool, failed_with
 from .._core.limits import Limits, over_limit
 from .._core.questions import Question, as_text, check_value, parse_questions
+from .._core.targets import Target
 from .._core.types import Answer, FailedAnswer, Questions, Response
 from .._core.urls import find_key
 from .._media import ImageInput, VideoInput
@@ -107,21 +108,22 @@ class RemoteModel(Model):
         self, state: object, questions: object, images: object, videos: object
     ) -> Callable[[], Response]:
         """Reads the state and media now, since a caller may go on to reuse their buffers."""
-        parsed = parse_questions(questions, self._limits)
+        parsed = parse_questions(questions, self._limits, self.info.question_types)
         check_value(state, "the state", self._limits)
-        uploads = Uploads(images, videos, self._limits, self._served)
+        whole = any(isinstance(item, Target) and item.is_in_video for item in parsed.values())
+        uploads = Uploads(images, videos, self._limits, self._served, every_frame=whole)
         # As the prompt's own text, so that no server can rewrite JSON or find media in it.
         shared = {"model": self.name, "state": "" if state is None else as_text(state)}
         return partial(self._ask, parsed, shared, uploads, self._in_flight.pool_for(images, videos))
 
     def _ask(
         self,
-        parsed: Mapping[str, Question | FailedAnswer],
+        parsed: Mapping[str, Question | Target | FailedAnswer],
         shared: Mapping[str, str],
         uploads: Uploads,
         pool: Pool,
     ) -> Response:
-        valid = [(key, item) for key, item in parsed.items() if isinstance(item, Question)]
+        valid = [(key, item) for key, item in parsed.items() if isinstance(item, Question | Target)]
         most = self._limits.questions if self._served.is_ours else _VLLM_QUESTIONS
         waiting = [dict(valid[start : start + most]) for start in range(0, len(valid), most)]
         calls = 0
@@ -150,7 +152,7 @@ class RemoteModel(Model):
         response: Response = {
             "model": self.name,
             "answers": {
-                key: answers[key] if isinstance(item, Question) else item
+                key: answers[key] if isinstance(item, Question | Target) else item
                 for key, item in parsed.items()
             },
             "usage": {"input_tokens": tokens, "output_tokens": 0},
@@ -164,7 +166,11 @@ class RemoteModel(Model):
         return body
 
     def _read(
-        self, body: Any, asked: dict[str, Question], answers: dict[str, Answer], uploads: Uploads
+        self,
+        body: Any,
+        asked: dict[str, Question | Target],
+        answers: dict[str, Answer],
+        uploads: Uploads,
     ) -> int:
         """Add a response's answers to `answers`, and return its count of tokens."""
         with self._reading():
@@ -187,12 +193,16 @@ class RemoteModel(Model):
             ) from None
 
 
-def _wire(asked: dict[str, Question]) -> dict[str, Any]:
+def _wire(asked: dict[str, Question | Target]) -> dict[str, Any]:
     return {key: _as_prompted(question) for key, question in asked.items()}
 
 
-def _as_prompted(question: Question) -> dict[str, Any]:
+def _as_prompted(question: Question | Target) -> dict[str, Any]:
     """With JSON values as the prompt's own text, since vLLM would write them with `str`."""
+    if isinstance(question, Target):
+        own = {"rate": question.rate} if question.type == "track" else {"at": question.at}
+        given = {name: value for name, value in own.items() if value is not None}
+        return {"type": question.type, "instructions": question.instructions, **given}
     criteria: Any = question.given.get("criteria")
     fields: dict[str, Any] = {"type": question.type}  # vLLM refuses any but its three
     if "instructions" in question.given:

@@ -1,12 +1,15 @@
 """What servers' replies mean. They agree on answers, and differ in nearly everything else."""
 
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
 from .._core.calibration import Traits
 from .._core.errors import BackendError, D3Error, LimitError, MediaError, RequestError
 from .._core.questions import Question, make_answer, probabilities_of
+from .._core.targets import EDGES, Target
 from .._core.types import Answer, FailedAnswer
 from .._model import ModelInfo
 from .connection import Connection, Reply
@@ -31,15 +34,21 @@ def served_model(body: Any) -> Served:
     name, ours = str(entry.get("name") or entry["id"]), entry.get("x_d3_apple", {})
     fields = ("dtype", "max_pixels", "backend_pixels", "calibration")
     told = {field: ours.get(field) for field in fields}
+    if ours and "question_types" in entry:
+        told["question_types"] = tuple(map(str, entry["question_types"]))
     # Other servers do not say, so the name must.
     told["joint_answers"] = ours.get("joint_answers", "d3-ultra" in name.lower())
     info = ModelInfo(**told, max_input_tokens=entry.get("max_input_tokens"))
     return Served(name, bool(ours), info, {"name": name, **ours.get("traits", {})})
 
 
-def read_answer(question: Question, given: Any, connection: Connection, served: Served) -> Answer:
+def read_answer(
+    question: Question | Target, given: Any, connection: Connection, served: Served
+) -> Answer:
     if "error" in given:
         return _failure(question, given["error"], connection.plain(given["message"]))
+    if isinstance(question, Target):
+        return _read_boxes(question, given)
     by_key = probabilities_of(given)
     rebuilt = make_answer(question, [float(by_key[key]) for key in question.keys])
     # Other servers have their own formulas for confidence, and further fields.
@@ -49,8 +58,29 @@ def read_answer(question: Question, given: Any, connection: Connection, served: 
     return cast(Answer, given | {key: value for key, value in rebuilt.items() if key == "legend"})
 
 
+def _read_boxes(target: Target, given: Any) -> Answer:
+    """Only the fields that a local answer has, each a finite number."""
+
+    def numbers(source: Any, *names: str) -> dict[str, float]:
+        found = {name: float(source[name]) for name in names}
+        if not all(map(math.isfinite, found.values())):
+            raise ValueError
+        return found
+
+    def located(source: Any, *names: str) -> dict[str, Any]:
+        return {"box": numbers(source["box"], *EDGES), **numbers(source, "confidence", *names)}
+
+    if target.type == "box":
+        fields = located(given, "time") if target.is_in_video else located(given)
+    else:
+        fields = {
+            "track": [numbers(one, "time") | located(one, "visible") for one in given["track"]]
+        }
+    return cast(Answer, {"type": target.type, **fields})
+
+
 def blamed_questions(
-    reply: Reply, asked: dict[str, Question], connection: Connection
+    reply: Reply, asked: Mapping[str, Question | Target], connection: Connection
 ) -> dict[str, FailedAnswer]:
     """The questions that an error reply blames, if it is about questions."""
     blamed = {}
@@ -89,7 +119,7 @@ def error_for(reply: Reply, connection: Connection) -> D3Error:
     return BackendError(f"{url} answered {status}: {message or 'it gave no reason'}")
 
 
-def _failure(question: Question, kind: Any, message: str) -> FailedAnswer:
+def _failure(question: Question | Target, kind: Any, message: str) -> FailedAnswer:
     error = kind if kind in _QUESTION_ERRORS else "invalid_question"
     return cast(FailedAnswer, {"type": question.type, "error": error, "message": message})
 

@@ -24,7 +24,7 @@ from .._media import MediaOptions, Video
 from .._media.frames import OwnFrames
 from .._media.images import Still
 from .._media.inputs import is_array
-from .._media.sampling import SAMPLE_RATE, warn_if_thinned
+from .._media.sampling import MAX_FRAMES, SAMPLE_RATE, pair_up, warn_if_thinned
 from .._media.sources import Source, is_encoded, open_source, resolve, short_name
 from .._media.visuals import Visual, image_size
 from .replies import Served
@@ -39,8 +39,12 @@ _VIDEO_TYPES = {(0, b"\x1a\x45\xdf\xa3"): "video/x-matroska", (8, b"qt  "): "vid
 
 
 class Uploads:
-    def __init__(self, images: object, videos: object, limits: Limits, served: Served) -> None:
-        self._served = served
+    """With `every_frame`, a video goes unthinned, for questions that look all through it."""
+
+    def __init__(
+        self, images: object, videos: object, limits: Limits, served: Served, *, every_frame: bool
+    ) -> None:
+        self._served, self._every_frame = served, every_frame
         self._options = MediaOptions(
             served.info.max_pixels, limits=limits, backend_pixels=served.info.backend_pixels
         )
@@ -84,11 +88,19 @@ class Uploads:
     def _video(self, value: Any, name: str) -> object:
         if is_encoded(value):
             content = self._read(resolve(value, self._options.limits))
-            if self._served.is_ours or not (visual := self._decoded_if_unusual(content, name)):
+            as_it_is = self._served.is_ours or self._every_frame
+            if as_it_is or not (visual := self._decoded_if_unusual(content, name)):
                 return _data_url(_type_of(content, _VIDEO_TYPES) or "video/mp4", content)
         elif isinstance(value, Video | Sequence) or is_array(value):
             video = value if isinstance(value, Video) else Video(value)
-            visual = OwnFrames(video, name, self._options).decode()
+            own = OwnFrames(video, name, self._options)
+            if not self._every_frame:
+                visual = own.decode()
+            elif self._served.is_ours:
+                return {"frames": self._all_frames(own), "timestamps": own.times.tolist()}
+            else:
+                frames = list(own.read(range(len(own.times))).values())
+                visual = pair_up(frames, own.times.tolist())
         else:
             raise MediaError(
                 "a video is a path, a URL, bytes, a list or array of frames, or a Video, "
@@ -101,6 +113,17 @@ class Uploads:
             "frames": [_png(frame) for pair in visual.pairs for frame in (pair.first, pair.second)],
             "timestamps": np.repeat(visual.times or (), 2).tolist(),
         }
+
+    def _all_frames(self, video: OwnFrames) -> list[str]:
+        frames, size, limits = [], 0, self._options.limits
+        for start in range(0, len(video.times), MAX_FRAMES):
+            for frame in video.read(range(len(video.times))[start : start + MAX_FRAMES]).values():
+                frames.append(_png(frame))
+                if (size := size + len(frames[-1])) > limits.body_bytes:
+                    raise over_limit(
+                        limits, "body_bytes", f"the frames take {size:,} bytes or more"
+                    )
+        return frames
 
     def _decoded_if_unusual(self, content: bytes, name: str) -> Visual | None:
         from .._media.clips import Clip  # OpenCV loads only once there is a video file.

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from .._core.jobs import Job, result_of
 from .._core.types import Response
-from .._host.prepare import Prepared
+from .._host.prepared import Prepared
 from .errors import APIError
 from .service import Answered, Decoded, Parsed, Service
 

@@ -13,10 +13,10 @@ from typing import Any, cast
 from .._checkpoints.catalog import SAMPLE, find_release
 from .._core import __version__
 from .._core.errors import D3Warning, RequestError
-from .._core.questions import make_answer, parse_question, probabilities_of
+from .._core.questions import OPTION_TYPES, make_answer, parse_question, probabilities_of
 from .._core.types import FailedAnswer, Response
 from .._host.local import LocalModel
-from .._host.prepare import Prepared
+from .._host.prepared import Prepared
 from .._sample import NOTICE
 from .body import open_envelope
 from .dialects import Ask, read_ask
@@ -69,6 +69,7 @@ class Service:
             "release_date": datetime.date.fromtimestamp(model.written).isoformat(),
             "max_input_tokens": model.info.max_input_tokens,
             "modalities": ["text", "image", "video"],
+            "question_types": model.info.question_types,
             "x_d3_apple": {
                 "version": __version__,
                 "backend": model.backend,
@@ -130,8 +131,9 @@ class Service:
             raise failed_questions(500, failed)
         # Options and levels go back under the client's own placeholders.
         for key, question in decoded.as_given.items():
-            probabilities = list(probabilities_of(answers[key]).values())
-            answers[key] = make_answer(parse_question(question, self.limits), probabilities)
+            if question["type"] in OPTION_TYPES:
+                probabilities = list(probabilities_of(answers[key]).values())
+                answers[key] = make_answer(parse_question(question, self.limits), probabilities)
         return Answered(response, decoded.prepared.seconds, decoded.warnings)
 
     def _check_name(self, name: object) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import d3_apple
+from d3_apple._backends.base import Prompts
 from d3_apple._checkpoints.config import ATTENTION_MODES
 from d3_apple._checkpoints.coreml_bundle import BUNDLE_MODES
 from d3_apple._core.jobs import Job
@@ -82,6 +83,30 @@ def test_hidden_states_match_transformers_or_are_refused(model, tiny, backend, m
         assert (list(every[key]), list(chosen[key])) == ([0, 1, 2, 3, 4], [2, 0])
         for layer, states in [*every[key].items(), *chosen[key].items()]:
             np.testing.assert_allclose(states, expected[layer], atol=1e-3)
+
+
+@every_backend
+def test_boxes_match_transformers_or_are_refused(model, tiny_ultra, backend):
+    media = REQUESTS["picture"] | REQUESTS["video"]
+    box, track = ({"type": kind, "instructions": "the parcel"} for kind in ("box", "track"))
+    request = media | {"questions": {"box": box, "late": QUESTIONS["late"], "track": track}}
+    if backend not in MLX_BACKENDS:
+        bundled = model(backend, NONCAUSAL)
+        answers = bundled.system_one(**request)["answers"]
+        assert "does not answer box questions" in answers["box"]["message"]
+        assert "noul" in answers["late"]
+        ids = np.zeros(2, np.int32)
+        with pytest.raises(d3_apple.BackendError, match="only a prompt's last token"):
+            bundled.engine.forward(Prompts(ids, [ids], ids, ids[:0], (), tail=2))
+        return
+    answers = d3_apple.load(tiny_ultra, backend, dtype="float32").system_one(**request)["answers"]
+    oracle, seen = oracle_for(tiny_ultra), (media["images"], media["videos"])
+    assert answers["box"]["box"] == pytest.approx(oracle.located(STATE, box, *seen), abs=SAME)
+    [late] = oracle.probabilities(STATE, {"late": QUESTIONS["late"]}, *seen).values()
+    assert answers["late"]["noul"] == pytest.approx(late[1], abs=SAME)
+    for point, moment in zip(answers["track"]["track"], (0.25, 1.25), strict=True):
+        expected = oracle.located(STATE, track, *seen, moment)
+        assert point["box"] | {"visible": point["visible"]} == pytest.approx(expected, abs=SAME)
 
 
 @every_backend

@@ -69,6 +69,27 @@ def test_slices_change_nothing(tiny, reference, mode, slice_bytes):
     np.testing.assert_allclose(list(sliced.values()), list(expected.values()), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"slice_bytes": 2**17},
+        *({"optimizations": Optimizations(**{name: False})} for name in ("share_prefix", "pack")),
+    ],
+)
+def test_several_last_tokens_are_read_alike_on_each_path(tiny_ultra, options):
+    box = {"type": "box", "instructions": "the parcel", "at": 0}
+    questions = {"a": box, "b": box | {"instructions": "Was it late?"}}
+
+    def edges(**options):
+        response = load(tiny_ultra, **options).system_one(
+            **REQUESTS["video"] | {"questions": questions}
+        )
+        return [list(answer["box"].values()) for answer in response["answers"].values()]
+
+    np.testing.assert_allclose(edges(**options), edges(optimizations=UNOPTIMIZED), atol=1e-5)
+
+
 @pytest.fixture
 def projected_rows(monkeypatch):
     rows, project = [], parameters.Linear.__call__

@@ -28,7 +28,7 @@ def parse(kind, criteria=None, instructions=None):
     [
         ("Is it?", "a question is an object with a type"),
         ({}, "unsupported question type None (choice, noul or score)"),
-        ({"type": "box"}, "unsupported question type 'box' (choice, noul or score)"),
+        ({"type": "essay"}, "unsupported question type 'essay' (choice, noul or score)"),
         ({"type": ["noul"]}, "unsupported question type ['noul'] (choice, noul or score)"),
         ({"type": "choice"}, CHOICE_COUNT),
         ({"type": "choice", "criteria": ["a", "b"]}, CHOICE_COUNT),

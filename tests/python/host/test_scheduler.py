@@ -157,5 +157,9 @@ def test_info_says_what_the_model_takes(tiny):
     limits = d3_apple.Limits(prompt_tokens=500)
     with d3_apple.load(tiny(), max_pixels=4096, dtype="float16", limits=limits) as model:
         assert model.info == d3_apple.ModelInfo(
-            dtype="float16", limits=limits, max_pixels=4096, max_input_tokens=500
+            question_types=("choice", "noul", "score"),
+            dtype="float16",
+            limits=limits,
+            max_pixels=4096,
+            max_input_tokens=500,
         )

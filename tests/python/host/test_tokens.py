@@ -11,10 +11,11 @@ from transformers import Qwen2Tokenizer
 
 from d3_apple import Limits
 from d3_apple._core.questions import parse_question
+from d3_apple._core.targets import Target
 from d3_apple._host.prompts.builder import PromptBuilder
 from d3_apple._host.prompts.template import OwnTemplate
 from d3_apple._host.prompts.tokenizer import Tokenizer
-from d3_apple._media.visuals import FramePair, Visual
+from d3_apple._media.visuals import FramePair, Visual, image_size
 from d3_apple._tools.synthetic import CODES
 from support import golden, oracle, vocabulary
 from support.cases import noise
@@ -79,6 +80,24 @@ def test_a_header_gives_the_ids_that_d3_ultra_does(tokenizer, state, keys, publi
     header = [parse_question(known[key], Limits()) for key in keys]
     ids, prefix = prompt(tokenizer, state, known[keys[0]], header=header)
     assert (prefix.state_length, len(ids), zlib.crc32(ids.astype("<u4").tobytes())) == published
+
+
+def test_a_box_gives_the_ids_and_readings_that_d3_turbo_does(tokenizer):
+    """The figures are from FastFlowLM's recordings of the makers' code."""
+    builder = PromptBuilder(tokenizer, OwnTemplate(CODES), like_upstream=False)
+    sizes = [image_size(32, 77), image_size(300, 100), image_size(300, 100)]
+    images = [Visual((FramePair(*noise(0, 2, *size)),)) for size in sizes]
+    prefix = builder.prefix(builder.state("A: [image 2][image 3]", 10_000), images)
+    box = Target("box", "x which")
+    ids = np.concatenate([prefix.ids, builder.suffix(box, 10_000)])
+    found = prefix.state_length, len(ids), zlib.crc32(ids.astype("<i8").tobytes())
+    assert found == (280, 363, 1529466213)
+    assert builder.reads(box) == (-10, -7, -4, -1)
+    track = Target("track", "the thing")
+    assert builder.reads(track) == (-13, -10, -7, -4, -1)
+    words = builder.suffix(track, 10_000, moment=24.3).tolist()
+    assert words[9:23] == [9592, 279, 2100, 303, 279, 2678, 3899, 506, 220, 17, 19, 13, 18, 6283]
+    assert words[-45:-38] == [13007, 1910, 3315, 279, 2100, 369, 9155]
 
 
 def test_text_is_split_as_the_reference_splits_it_not_as_the_file_says(tokenizer):

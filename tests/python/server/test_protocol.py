@@ -146,7 +146,7 @@ def test_bad_and_long_questions_are_named_and_the_model_does_not_run(
     monkeypatch.setattr(tiny_model.runner, "run", None)
     questions = {
         **ONE,
-        "where": {"type": "box"},
+        "where": {"type": "map"},
         "long": {"type": "noul", "instructions": "7" * 40_000},
     }
     response = client.post("/v1/systemone", json={"state": "", "questions": questions})
@@ -155,7 +155,7 @@ def test_bad_and_long_questions_are_named_and_the_model_does_not_run(
         ("where", "invalid_question"),
         ("long", "max_length_exceeded"),
     ]
-    assert response.json()["error"].startswith("question 'where': unsupported question type 'box'")
+    assert response.json()["error"].startswith("question 'where': unsupported question type 'map'")
 
 
 WORDS = st.sampled_from(

@@ -17,9 +17,16 @@ QUESTIONS = {
 CORPUS = [str(STATE), str(QUESTIONS)]
 # The keys of d3-ultra's decision_config.json, with values that are easy to tell apart.
 ULTRA = {
-    "temperature": 0.1,
+    "temperature": 0.4,
     "prompt_layout": "header-v1",
     "temperature_by_questions": {"max_questions": [1, 2], "temperature": [2.0, 0.5, 1.3]},
+    "systemone": {
+        "question_types": ["box", "track"],
+        "image_placements": ["state", "instructions", "criteria"],
+        "track_rates": [1, 2],
+        "box_calibration": [[0, 0.25], [1, 0.75]],
+        "box_video_max_seconds": 20,
+    },
 }
 
 

@@ -16,10 +16,8 @@ OPENING = (
     "Read the question and every option, then reply with only the code of the best option."
     "<|im_end|>\n<|im_start|>user\n"
 )
-CLOSING = (
-    "\n\nReply with only the code of the best option."
-    "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
-)
+REPLY = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+CLOSING = f"\n\nReply with only the code of the best option.{REPLY}"
 
 
 class Oracle:
@@ -39,6 +37,35 @@ class Oracle:
             found[key] = torch.softmax(logits / self._temperature(len(questions)), 0).tolist()
         return found
 
+    def located(self, state, question, images=(), videos=(), moment=None, times=None):
+        """A box's edges, and a track's `visible`, in a video whose pairs are at `times`."""
+        is_track = question["type"] == "track"
+        fields = ["visible"] * is_track + ["top", "bottom", "left", "right"]
+        when = "" if moment is None else f" in the video frame at {moment:.1f} seconds"
+        head = f"{OPENING}{_placeholders(images, videos, times)}State:\n{_text(state)}"
+        ids, state_length = self._split(
+            head,
+            f"{question['instructions']}\n\nBox:\nFind the target{when}. Give its top, bottom, "
+            "left and right edges, each as a code on a 128-step scale across the image: A is the "
+            "top or left side, EE the bottom or right side."
+            + "\nAlso say whether the target is visible then: A no, B yes." * is_track
+            + f"\n\nReply with the edge codes.{REPLY}",
+        )
+        colons = []
+        for field in fields:  # The tiny vocabulary would join a colon to the line feed after it.
+            ids += self.tokenizer.encode("\n" * bool(colons) + f"{field}:")
+            colons.append(len(ids) - 1)
+        states, _ = self._run(ids, state_length, images, videos)
+        logits = states[colons] @ self.readout.T / self.decision["temperature"]
+        places = (torch.arange(128) + 0.5) / 128
+        found = dict(zip(fields, (logits[:, :128].softmax(1) @ places).tolist(), strict=True))
+        for pair in ("top", "bottom"), ("left", "right"):
+            start, end = map(found.get, pair)
+            if start >= end:
+                middle = (start + end) / 2
+                found |= {pair[0]: middle - 1 / 256, pair[1]: middle + 1 / 256}
+        return found | ({"visible": logits[0, :2].softmax(0)[1].item()} if is_track else {})
+
     def _temperature(self, count):
         if not (table := self.decision.get("temperature_by_questions")):
             return self.decision["temperature"]
@@ -50,14 +77,20 @@ class Oracle:
         head += "(empty)" if state in (None, "") else _text(state)
         lines = map("{}: {}".format, self.decision["codes"], _options(question))
         asked = _text(question.get("instructions") or "Choose the best matching option.")
-        prompt = f"{head}\n\nQuestion:\n{asked}\n\nOptions:\n" + "\n".join(lines) + CLOSING
-        encoded = self.tokenizer(prompt, return_offsets_mapping=True)
+        return self._split(head, f"{asked}\n\nOptions:\n" + "\n".join(lines) + CLOSING)
+
+    def _split(self, head, asked):
+        encoded = self.tokenizer(f"{head}\n\nQuestion:\n{asked}", return_offsets_mapping=True)
         return encoded.input_ids, sum(end <= len(head) for _, end in encoded.offset_mapping)
 
-    @torch.no_grad()
     def forward(self, state, question, images=(), videos=(), header=""):
         """The last token's final state, and every token's state after each layer."""
         ids, state_length = self.tokens(state, question, images, videos, header)
+        states, layers = self._run(ids, state_length, images, videos)
+        return states[-1], layers
+
+    @torch.no_grad()
+    def _run(self, ids, state_length, images, videos):
         ids, config, media = torch.tensor([ids]), self.model.config, {}
         if images:
             media["pixel_values"], media["image_grid_thw"] = _patches([[i, i] for i in images])
@@ -82,7 +115,7 @@ class Oracle:
         output = self.model(ids, masks, positions, use_cache=False, **media)
         for hook in hooks:
             hook.remove()
-        return output.last_hidden_state[0, -1], layers
+        return output.last_hidden_state[0], layers
 
 
 oracle_for = functools.cache(Oracle)
@@ -114,7 +147,7 @@ def _header(questions):
     return text + "\n"
 
 
-def _placeholders(images, videos):
+def _placeholders(images, videos, given_times=None):
     def wrap(inner):
         return f"<|vision_start|>{inner}<|vision_end|>"
 
@@ -122,7 +155,7 @@ def _placeholders(images, videos):
     for video in videos:
         pair = wrap("<|video_pad|>" * (video[0][..., 0].size // 1024))
         times = [(i + min(i + 1, len(video) - 1)) / 4 for i in range(0, len(video), 2)]
-        text += wrap("".join(f"<{time:.1f} seconds>{pair}" for time in times))
+        text += wrap("".join(f"<{time:.1f} seconds>{pair}" for time in given_times or times))
     return text
 
 

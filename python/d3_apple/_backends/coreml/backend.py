@@ -62,6 +62,8 @@ class CoreMLBackend(Backend):
         return [features[index] for index in range(len(pairs))]
 
     def forward(self, prompts: Prompts, layers: Sequence[int] = ()) -> Hidden:
+        if prompts.tail > 1:
+            raise BackendError("a Core ML bundle reads only a prompt's last token")
         if look := self.bundle.look:
             return Hidden(self._forward_together(prompts, look), {})
         prefix, last = prompts.embed_prefix(self.bundle.embed), []

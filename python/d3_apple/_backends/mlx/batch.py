@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._checkpoints.config import AttentionMode
 from ..._core.types import Ints
-from ..base import visible
+from ..base import last_indices, visible
 from .parameters import Projection
 from .rotation import Rotation
 
@@ -24,6 +24,7 @@ class Context:
     state_length: int
     rotation: Rotation  # for each index in the longest prompt
     packed: bool
+    tail: int = 1  # how many of each prompt's last tokens are read
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,11 @@ class Batch:
 
     @cached_property
     def last_tokens(self) -> "Batch":
-        rows = self.offsets + self.lengths - 1
+        tail = self.context.tail
+        rows = last_indices(self.offsets + self.lengths, tail)
         source = rows if self.source is None else self.source[rows]
-        return Batch(self.context, self.starts + self.lengths - 1, np.ones_like(rows), source)
+        starts = self.starts + self.lengths - tail
+        return Batch(self.context, starts, np.full_like(starts, tail), source)
 
     def pieces(self, size: int) -> Iterator[tuple[slice, "Batch"]]:
         """A single long run as consecutive shorter ones, each with the rows that it takes."""

@@ -2,7 +2,7 @@
 
 Prompts share their prefix up to the first layer that lets it see the question: the first
 attention layer under non-causal attention, and never in the other two modes. There it forks
-into a copy for each prompt. Only the last token goes through the last layer.
+into a copy for each prompt. Only the tokens that are read go through the last layer.
 """
 
 from collections.abc import Iterator, Sequence
@@ -60,22 +60,26 @@ class TextModel:
 
     def __call__(self, prompts: Prompts, keep: Sequence[int]) -> Hidden:
         turn = self.rotation(prompts.positions.tobytes())
-        context = Context(self.mode, len(prompts.prefix), turn, self.optimizations.pack)
+        context = Context(
+            self.mode, len(prompts.prefix), turn, self.optimizations.pack, prompts.tail
+        )
         x = mx.array(prompts.embed_prefix(self.embed)).astype(self.dtype)
         # A lone prompt gains nothing by sharing, and would read the weights twice.
         share = self.optimizations.share_prefix and len(prompts.suffixes) > 1
         prefix = self._begin(x, context, fork_layer(self.config, self.mode) if share else 0, keep)
 
-        last = np.empty((len(prompts.suffixes), self.config.hidden_size), np.float32)
+        width = self.config.hidden_size
+        last = np.empty((len(prompts.suffixes), prompts.tail, width), np.float32)
         kept: dict[int, dict[int, Floats]] = {layer: {} for layer in keep}
         for members in self._slices(prefix, [len(suffix) for suffix in prompts.suffixes]):
             suffixes = [prompts.suffixes[member] for member in members]
             states, layers = self._finish(prefix, suffixes, context, keep)
             evaluate(states, layers)
-            last[members] = to_numpy(states)
+            last[members] = to_numpy(states).reshape(-1, prompts.tail, width)
             for layer, runs in layers.items():
                 kept[layer].update(zip(members, map(to_numpy, runs), strict=True))
-        return Hidden(last, {i: [runs[n] for n in sorted(runs)] for i, runs in kept.items()})
+        in_order = {layer: [runs[n] for n in sorted(runs)] for layer, runs in kept.items()}
+        return Hidden(last.reshape(-1, width), in_order)
 
     def _begin(self, x: mx.array, context: Context, depth: int, keep: Sequence[int]) -> _Prefix:
         batch = Batch(context, _ints([0]), _ints([len(x)]))

@@ -63,7 +63,7 @@ class VLMNetwork:
                 if number in kept:
                     rows = zip(to_numpy(x), batch.lengths, strict=True)
                     kept[number] += [row[:length] for row, length in rows]
-            states = self.norm(x[mx.arange(len(x)), mx.array(batch.lengths - 1)])
+            states = self.norm(x[mx.array(batch.read[0]), mx.array(batch.read[1])])
             evaluate(states)
             last.append(to_numpy(states))
         return Hidden(np.concatenate(last), kept)

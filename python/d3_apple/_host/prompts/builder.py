@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._backends.positions import text_positions
 from ..._core.questions import Question
+from ..._core.targets import Target
 from ..._core.types import Ints
 from ..._media.visuals import Visual
 from .template import AFTER_STATE, SYSTEM, PromptTemplate
@@ -76,11 +77,21 @@ class PromptBuilder:
             remaining -= self._tokenizer.byte_length(ids[-overhang])
         return Text(ids, overhang, len(self._system_prefix) + len(ids))
 
-    def suffix(self, question: Question, most: int) -> Ints | None:
+    def suffix(
+        self, question: Question | Target, most: int, moment: float | None = None
+    ) -> Ints | None:
         """The tokens from the question to the prompt's end, or None if far more than `most`."""
-        block = self._template.question_block(question)
+        if isinstance(question, Target):
+            block, fields = self._template.target_block(question, moment), question.fields
+        else:
+            block, fields = self._template.question_block(question), ()
         short = len(block) <= _LONGEST_REMEMBERED
-        return (self._remembered_suffix if short else self._encode_suffix)(block, most)
+        return (self._remembered_suffix if short else self._encode_suffix)(block, fields, most)
+
+    def reads(self, target: Target) -> tuple[int, ...]:
+        """The index of each field's colon, counted from the end of the prompt."""
+        ids, colons = self._labels(target.fields)
+        return tuple(index - len(ids) for index in colons)
 
     def prefix(self, state: Text, visuals: Sequence[Visual]) -> Prefix:
         walk = _Walk()
@@ -111,9 +122,19 @@ class PromptBuilder:
     def clear_cache(self) -> None:
         self._remembered_suffix.cache_clear()
 
-    def _encode_suffix(self, block: str, most: int) -> Ints | None:
+    def _encode_suffix(self, block: str, fields: Sequence[str], most: int) -> Ints | None:
         ids = self._tokenizer.encode_within(block, most, controls=self._like_upstream)
-        return None if ids is None else np.array(ids + self._closing, np.int32)
+        if ids is None:
+            return None
+        return np.array(ids + self._closing + self._labels(fields)[0], np.int32)
+
+    def _labels(self, fields: Sequence[str]) -> tuple[list[int], list[int]]:
+        """A line for each field, which opens the model's reply, and where each colon is."""
+        ids, colons = list[int](), []
+        for field in fields:
+            ids += self._tokenizer.encode(f"\n{field}:" if ids else f"{field}:")
+            colons.append(len(ids) - 1)
+        return ids, colons
 
 
 class _Walk:

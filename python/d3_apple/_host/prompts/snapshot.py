@@ -10,7 +10,7 @@ from typing import Any
 from ..._core.cores import fork_safe_lock
 from ..._core.errors import CheckpointError, RequestError
 from ..._core.questions import Question
-from .template import AFTER_STATE
+from .template import AFTER_STATE, OwnTemplate
 
 _MODULES = ("d3_format", "d3_runtime")
 CODE_FILES = tuple(f"{name}.py" for name in _MODULES)
@@ -44,12 +44,15 @@ def import_snapshot(folder: Path) -> dict[str, types.ModuleType]:
     return modules
 
 
-class SnapshotTemplate:
-    """Cuts the snapshot's whole user turn into the two blocks, by rendering each with a probe."""
+class SnapshotTemplate(OwnTemplate):
+    """Cuts the snapshot's whole user turn into the two blocks, by rendering each with a probe.
+
+    A target's block stays ours: snapshots word it in another module, which is never run.
+    """
 
     def __init__(self, folder: Path, codes: Sequence[str], *, has_header: bool = False) -> None:
         self._modules = import_snapshot(folder)
-        self._codes = list(codes)
+        super().__init__(list(codes))
         self._unusable = f"the prompt code in {folder} is of a kind this release cannot use"
         try:
             probe = self._user_turn(None, _PROBE)

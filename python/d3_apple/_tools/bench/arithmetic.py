@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from ..._backends.base import Optimizations, fork_layer
 from ..._checkpoints.config import AttentionMode, Config, TextConfig, VisionConfig
 from ..._checkpoints.shapes import layer_shapes
-from ..._host.prepare import Prepared
+from ..._host.prepared import Prepared
 from ..._media.visuals import MERGE, PATCH_VALUES
 
 PADDED_BATCH = Optimizations(share_prefix=False, pack=False, last_token=False)

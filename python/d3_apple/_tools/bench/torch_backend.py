@@ -65,7 +65,7 @@ class TorchBackend(Backend):
                     },
                     use_cache=False,
                 ).last_hidden_state
-            rows = states[list(range(len(states))), (batch.lengths - 1).tolist()]
+            rows = states[batch.read[0].tolist(), batch.read[1].tolist()]
             last.append(rows.float().cpu().numpy())
         return Hidden(np.concatenate(last), {})
 

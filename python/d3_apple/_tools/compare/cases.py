@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..._core.errors import RequestError
+from ..._core.errors import RequestError, naming
 from ..._core.limits import Limits
-from ..._core.questions import as_text
+from ..._core.questions import as_text, parse_question
 from ..._core.types import Pixels
 from ..._core.urls import is_url
 from ..._media import MediaOptions
@@ -71,8 +71,9 @@ def read_cases(source: str, limits: Limits) -> list[Case]:
             if row.error:
                 raise RequestError(row.error)
             request = make_request(row.fields, file.folder, limits)
-            for key, message in request.question_errors(limits).items():
-                raise RequestError(f"question {key!r}: {message}")
+            for key, question in request.questions.items():
+                with naming(f"question {key!r}"):
+                    parse_question(question, limits)
             request.check_media(MediaOptions(limits=limits))
         except RequestError as error:
             raise RequestError(f"{file.place(row)}: {error}") from None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._core.errors import D3Warning, RequestError, closest
 from ..._core.limits import Limits
-from ..._core.questions import Question, check_value, parse_questions
+from ..._core.questions import check_value, parse_questions
 from ..._media import MediaOptions, plan_media
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Request:
     def question_errors(self, limits: Limits) -> dict[str, str]:
         """What is wrong with each question that no model could answer."""
         parsed = parse_questions(self.questions, limits)
-        return {key: q["message"] for key, q in parsed.items() if not isinstance(q, Question)}
+        return {key: q["message"] for key, q in parsed.items() if isinstance(q, dict)}
 
     def check_media(self, options: MediaOptions) -> None:
         """Read the files' headers. This stops at a web address, so as not to fetch it twice."""
