@@ -89,10 +89,8 @@ def _open_within_bundle(bundle: Path, folder: Path) -> Checkpoint:
     found, parts = identify(folder), read_host_parts(bundle)
     _check_conversion(folder, bundle, parts.readout)
     config = read_config(folder / CONFIG)
-    if (config.text.vocab_size, config.text.hidden_size) != (
-        parts.vocab_size,
-        len(parts.readout.T),
-    ):
+    text = config.text
+    if text.vocab_size != parts.vocab_size or text.hidden_size != parts.readout.shape[1]:
         raise unrelated(folder, bundle, "sizes")
     weights = Weights(folder, config, found)
     norms.settle(weights, found)

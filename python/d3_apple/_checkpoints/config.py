@@ -210,10 +210,10 @@ def read_config(path: Path) -> Config:
 def read_decision(path: Path) -> Decision:
     with reading_json(path) as document:
         if (found := document.get("format_id")) != FORMAT_ID:
-            has = "no format_id, as pplx-decider's" if found is None else f"format_id {found!r}"
+            has = "no format_id" if found is None else f"the format_id {found!r}"
             raise CheckpointError(
-                f"{path} has {has}, so its model is asked in another way than d3, whose format_id "
-                f"is {FORMAT_ID!r}; use a d3 model (d3 models lists them)"
+                f"{path} has {has}, and d3's is {FORMAT_ID!r}; others, such as pplx-decider, have "
+                "the same files and another prompt, so use a model that d3 models lists"
             )
         required = dict.fromkeys(("format_version", "prompt", "pooling"))
         _require(required | document, _KNOWN_DECISION, path)

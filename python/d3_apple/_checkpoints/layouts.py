@@ -85,8 +85,9 @@ def _is_community(marks: Marks) -> bool:
     return weights_are_theirs and _COMMUNITY_CODE in marks.files and not other_maker
 
 
-# The first that matches is the folder's layout.
+# The first that matches is the folder's layout. Messages quote the names.
 LAYOUTS = (
+    # Refused:
     Layout("GGUF", _is_gguf, instead=f"run it with llama.cpp, or {INSTEAD}"),
     Layout(
         "a fitted mlx-decision folder",
@@ -109,18 +110,20 @@ LAYOUTS = (
         lambda marks: marks.mlx_decision_format != 1,
         instead=f"upgrade d3-apple, or {INSTEAD}",
     ),
+    # The community's folders, as published and once changed:
     Layout(f"{_COMMUNITY_WEIGHTS} beside {_COMMUNITY_CODE}", _is_community, Norms.OFFSET),
     Layout(
         f"{_COMMUNITY_CODE} belongs with {_COMMUNITY_WEIGHTS}, and with no other weights or marks",
         lambda marks: _COMMUNITY_CODE in marks.files or _COMMUNITY_WEIGHTS in marks.files,
         Norms.DISPUTED,
     ),
-    Layout(f"the key {BUNDLE_KEY} in {CONFIG}", lambda marks: marks.is_bundle, Norms.WHOLE),
-    Layout(_MLX_DECISION, lambda marks: _MLX_DECISION in marks.files, Norms.WHOLE),
+    # The rest that we read:
+    Layout("a d3-apple bundle", lambda marks: marks.is_bundle, Norms.WHOLE),
+    Layout("mlx-decision's output", lambda marks: _MLX_DECISION in marks.files, Norms.WHOLE),
     Layout("compressed-tensors INT4", lambda marks: bool(marks.foreign), Norms.OFFSET),
-    Layout("mlx-vlm's index", lambda marks: marks.index_by_mlx_vlm, Norms.AS_MLX_VLM),
-    Layout("a bare mlx folder", lambda marks: DECISION not in marks.files, Norms.AS_MLX_VLM),
-    Layout("no mark", lambda _: True),  # as upstream publishes, whose tensors' names suffice
+    Layout("mlx-vlm's output", lambda marks: marks.index_by_mlx_vlm, Norms.AS_MLX_VLM),
+    Layout("bare weights", lambda marks: DECISION not in marks.files, Norms.AS_MLX_VLM),
+    Layout("upstream's, or unknown", lambda _: True),
 )
 
 

@@ -41,7 +41,7 @@ def _are_whole(weights: Weights, found: Identified) -> bool:
         return found.stated is Norms.WHOLE
     marked, name = found.layout.norms, found.layout.name
     if marked is Norms.WHOLE and not weights.is_converted:
-        raise unsettled(found, f"{name} marks a conversion, and the tensors are not converted")
+        raise unsettled(found, f"it is marked as {name}, and the tensors are not converted")
     if not weights.is_renamed:
         return False
 

@@ -48,7 +48,7 @@ REFUSED = {
     },
     "later format of mlx-decision": {"mlx_decision.json": b'{"format": 2}'},
     "bundle format 99": {"config.json": {"d3_apple": {"format_version": 99}}},
-    "format_id 'd4'": {"decision_config.json": {"format_id": "d4"}},
+    "the format_id 'd4'": {"decision_config.json": {"format_id": "d4"}},
     "no format_id": {"decision_config.json": {"format_id": None, "prompt": None}},
     "prompt_layout to 'footer'": {"decision_config.json": {"prompt_layout": "footer"}},
     "'llama' model": {"config.json": {"model_type": "llama"}},
