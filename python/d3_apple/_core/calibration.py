@@ -15,6 +15,7 @@ from .types import Answer, Response
 
 CALIBRATED_TYPES = ("noul", "choice", "score")
 LEAST_PROBABILITY = 1e-12  # stands for 0, which has no logarithm
+CALIBRATED_HEADER = "x-d3-calibration"  # on the answers of a server that has one
 _LONGEST_QUOTE = 60
 
 # What decides a model's probabilities, by name. None, or no entry, means that it is not known.

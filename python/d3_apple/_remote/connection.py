@@ -16,6 +16,7 @@ import httpcore
 import httpx
 
 from .._core import __version__
+from .._core.calibration import CALIBRATED_HEADER
 from .._core.errors import BackendError, MediaError
 from .._core.jobs import check_wanted
 from .._core.urls import Address, connection_hint, read_address
@@ -36,6 +37,7 @@ class Reply:
     status: int
     body: Any  # None unless it was JSON
     retry_after: float | None
+    is_calibrated: bool = False
 
 
 class Connection:
@@ -118,7 +120,8 @@ class Connection:
         parsed = None
         with suppress(ValueError, RecursionError):
             parsed = json.loads(content)
-        return Reply(response.status_code, parsed, _seconds(response.headers.get("retry-after")))
+        wait = _seconds(response.headers.get("retry-after"))
+        return Reply(response.status_code, parsed, wait, CALIBRATED_HEADER in response.headers)
 
 
 def _hang_up_when_cancelled(event: str, info: dict[str, Any]) -> None:

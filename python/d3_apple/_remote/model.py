@@ -71,12 +71,9 @@ class RemoteModel(Model):
             self._served = served_model(reply.body)
         self.name, self._traits = self._served.name, self._served.traits
         self.info = replace(self._served.info, limits=limits)
+        if self.info.calibration:
+            self._refuse_second_calibration()
         if calibration:
-            if self.info.calibration:
-                raise BackendError(
-                    f"{connection.url} already calibrates its answers; leave out "
-                    f"{calibration.name}, or start the server without --calibration"
-                )
             calibration.check_model(self._traits)
             self.info = replace(self.info, calibration=calibration.digest)
 
@@ -133,6 +130,8 @@ class RemoteModel(Model):
             asked = waiting.pop()
             body = self._encode({**shared, "questions": _wire(asked), **uploads.fields})
             reply = self._connection.call("/v1/systemone", body, deadline)
+            if reply.is_calibrated:  # It may have been restarted since it was first asked.
+                self._refuse_second_calibration()
             if reply.status == 200:
                 tokens += self._read(reply.body, asked, answers, uploads)
                 if (calls := calls + 1) == 2 and self.info.joint_answers:
@@ -158,6 +157,13 @@ class RemoteModel(Model):
             "usage": {"input_tokens": tokens, "output_tokens": 0},
         }
         return self._calibration.apply(parsed, response) if self._calibration else response
+
+    def _refuse_second_calibration(self) -> None:
+        if self._calibration:
+            raise BackendError(
+                f"{self._connection.url} already calibrates its answers; leave out "
+                f"{self._calibration.name}, or start the server without --calibration"
+            )
 
     def _encode(self, request: Mapping[str, object]) -> bytes:
         body = json.dumps(request, ensure_ascii=False, default=dict).encode()

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp
 
 from .. import _sample
 from .._core import __version__
+from .._core.calibration import CALIBRATED_HEADER
 from .._core.errors import D3Error
 from .body import read_body
 from .errors import APIError
@@ -169,7 +170,10 @@ class SystemOne:
         self.metrics.answered(answered.response, seconds)
         timing = ", ".join(f"{stage};dur={1000 * spent:.2f}" for stage, spent in seconds.items())
         extras = {"x_warnings": answered.warnings} if answered.warnings else {}
-        return JSONResponse({**answered.response, **extras}, headers={"server-timing": timing})
+        headers = {"server-timing": timing}
+        if calibration := service.model.info.calibration:
+            headers[CALIBRATED_HEADER] = calibration
+        return JSONResponse({**answered.response, **extras}, headers=headers)
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, Answered]) -> Answered:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -76,11 +77,17 @@ def test_every_local_way_of_asking(load, wanted):
     assert [response["answers"] for response in responses] == [wanted] * 8
 
 
-def test_a_client_calibrates_a_plain_servers_answers(tiny_model, file, written, wanted):
+def test_a_client_calibrates_a_plain_servers_answers(
+    tiny_model, file, written, wanted, monkeypatch
+):
     with serving(tiny_model) as url:
         with d3_apple.load(url, calibration=file) as model:
             assert model.system_one(STATE, QUESTIONS)["answers"] == wanted
             assert model.submit(STATE, QUESTIONS).result()["answers"] == wanted
+            with monkeypatch.context() as restarted:
+                restarted.setattr(tiny_model, "info", replace(tiny_model.info, calibration="new"))
+                with pytest.raises(BackendError, match="already calibrates"):
+                    model.system_one(STATE, QUESTIONS)
         with pytest.warns(D3Warning, match="quantization 4-bit, not none"):
             d3_apple.load(url, calibration=written(quantization="4-bit")).close()
 
@@ -159,6 +166,12 @@ def test_another_model_is_warned_of(load, written, tiny_model, tiny_copy, tmp_pa
         written(**model._traits)
     with pytest.warns(D3Warning, match=r"\(quantization none, not 8-bit\)"):
         load(bundle).close()
+
+
+def test_a_core_ml_bundle_is_the_model_that_it_came_from(written, tiny, tiny_model, coreml_bundle):
+    file = written(**tiny_model._traits)
+    with warnings.catch_warnings(action="error"):
+        d3_apple.load(coreml_bundle(tiny()), "coreml-sim", calibration=file).close()
 
 
 def test_a_watchs_rules_and_a_sites(d3, file, tmp_path):

@@ -184,7 +184,7 @@ def _labels(fields: Mapping[str, Any]) -> dict[str, object]:
     if len(given) > 1:
         raise RequestError('there are labels under both "expected" and "gold"; keep one')
     if not given and "spans" in fields:
-        raise RequestError("this is a clip with spans; give its rule file with --rules")
+        raise RequestError("this is a clip with spans; give its rule file with --rules to d3 eval")
     labels, questions = given[0] if given else None, fields.get("questions")
     if isinstance(labels, dict):
         return {str(key): label for key, label in labels.items() if not is_blank(label)}
