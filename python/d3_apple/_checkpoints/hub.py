@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from .._core.errors import CheckpointError, closest
 from . import receipts
@@ -27,6 +27,8 @@ _SNAPSHOT_HOST_FILES = (*HOST_FILES, TOKENIZER_CONFIG, MANIFEST, "d3_*.py")
 # No model on the Hub is called by these, but files and folders on disk are.
 _PATH_STARTS = ("mlx", "mlpackages", "models", "checkpoints", "tmp", "home", "Users")
 _PATH_ENDS = (".json", ".safetensors", ".mlpackage", ".mlmodelc")
+
+Admit: TypeAlias = Callable[[Preview], None]  # raises to stop a download before its weights
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,12 @@ def _resolve(model: str | os.PathLike[str], revision: str | None) -> Path | HubM
     return path
 
 
-def locate(model: str | os.PathLike[str], revision: str | None = None) -> Path:
+def locate(
+    model: str | os.PathLike[str], revision: str | None = None, admit: Admit | None = None
+) -> Path:
     """The folder of a checkpoint, downloaded first if need be."""
     source = resolve(model, revision)
-    return source if isinstance(source, Path) else cached(source) or download(source)
+    return source if isinstance(source, Path) else cached(source) or download(source, admit=admit)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -109,9 +113,7 @@ def cached(model: HubModel, complete: Callable[[Path], bool] = _is_whole) -> Pat
     return folder
 
 
-def download(
-    model: HubModel, *, force: bool = False, admit: Callable[[Preview], None] = lambda _: None
-) -> Path:
+def download(model: HubModel, *, force: bool = False, admit: Admit | None = None) -> Path:
     """Fetch what is missing, or everything if `force`, and check every byte.
 
     What could not be loaded is refused before any weight is fetched, and `admit` may refuse more.
@@ -123,7 +125,7 @@ def download(
     return folder
 
 
-def _fetch(model: HubModel, force: bool, admit: Callable[[Preview], None]) -> Path:
+def _fetch(model: HubModel, force: bool, admit: Admit | None) -> Path:
     from . import transfer
 
     own, above = model.prefixes
@@ -142,7 +144,9 @@ def _fetch(model: HubModel, force: bool, admit: Callable[[Preview], None]) -> Pa
         small = replace(selection, take=[start + name for start in prefixes for name in MARK_FILES])
         root = transfer.fetch(model.repo, commit, small, force=force, quiet=True)
         folders = (Listed(root / start, _within(sizes, start)) for start in prefixes)
-        admit(preview(str(model), *folders))
+        found = preview(str(model), *folders)
+        if admit:
+            admit(found)
     return transfer.fetch(model.repo, model.revision, selection, force=force) / own
 
 

@@ -189,7 +189,7 @@ def test_mlx_weights_in_a_snapshot_come_without_the_snapshots(hub, files, tiny_c
     assert "model.safetensors" not in hub.sent
 
 
-def test_any_model_too_big_for_memory_is_not_downloaded(hub, files, tiny_copy, monkeypatch):
+def test_any_model_too_big_for_memory_is_not_downloaded(hub, d3, files, tiny_copy, monkeypatch):
     layouts.int4(tiny_copy)
     hub.publish(REPO, "a" * 40, files)
     hub.publish("someone/small", "a" * 40, listing(tiny_copy))
@@ -198,5 +198,6 @@ def test_any_model_too_big_for_memory_is_not_downloaded(hub, files, tiny_copy, m
     for model, backend in ((REPO, "mlx"), ("someone/small", "mlx-vlm")):
         with pytest.raises(BackendError, match=f"{model} needs at least"):
             d3_apple.load(model, backend, dtype="bfloat16")
+    assert "needs at least" in d3("bench", "--model", REPO).err
     assert touched_weights(hub) == []
     d3_apple.load("someone/small", dtype="bfloat16").close()

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._backends.memory import require_download_fits
+from ..._backends.memory import require_download_fits, require_preview_fits
 from ..._backends.registry import backend_for
 from ..._checkpoints import hub
 from ..._checkpoints.catalog import Release, find_release
 from ..._checkpoints.checkpoint import open_checkpoint
 from ..._checkpoints.config import ATTENTION_MODES
 from ..._checkpoints.coreml_bundle import is_bundle
+from ..._checkpoints.preview import Preview
 from ..._core.errors import BackendError, CheckpointError
 from ..._core.urls import is_url
 from ..architectures import PUBLISHED
@@ -51,12 +52,18 @@ def find(
     if mode is not None:
         raise CheckpointError("the attention mode belongs to the weights; add --random-weights")
     try:
-        return ModelUnderTest(model, hub.locate(model, revision))
+        return ModelUnderTest(model, hub.locate(model, revision, _admit))
     except CheckpointError as error:
         if release is None:
             raise
         report(f"{error}; using random weights of the same size, which cost the same")
         return _random(release, release.attention_mode, scratch, report)
+
+
+def _admit(preview: Preview) -> None:
+    from ..._backends.mlx import capacity
+
+    require_preview_fits(preview, capacity().compact())
 
 
 def for_backend(
