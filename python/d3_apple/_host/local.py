@@ -72,7 +72,7 @@ class LocalModel(Model):
         if options.calibration:
             options.calibration.check_model(self._traits)
         self.runner = Runner(parts, engine, builder.system_prefix_length, options.calibration)
-        self.scheduler = Scheduler(self.runner)
+        self.scheduler = Scheduler(self.runner, width=parts.readout.shape[1])
         # Texts enough for one batch to gather while another runs; media, for one to be decoded.
         self._in_flight = InFlight(texts=64, media=2)
 

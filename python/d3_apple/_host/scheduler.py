@@ -12,6 +12,8 @@ from .runner import Runner
 
 # Enough rows to keep a matrix product busy, and few enough that the first request waits little.
 BATCH_TOKENS = 1024
+# A token of a model narrower than this is so little work that more of them fit in the same wait.
+_BUSY_WIDTH = 256
 # A longer prompt gains little, and the steps that mix tokens would pad the others to its length.
 _PROMPT_TOKENS = 192
 # Each turn computes the prefix again, so shorter ones would waste more than they spare others.
@@ -19,7 +21,8 @@ TURN_TOKENS = 16_384
 
 
 class Scheduler:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, width: int) -> None:
+        self._batch_tokens = BATCH_TOKENS * max(_BUSY_WIDTH // width, 1)
         self._runner, worker = runner, Worker("d3-model")
         self._put, self.call = worker.put, worker.call
         self._batchable: dict[Job[Response], Prepared] = {}  # waiting, oldest first
@@ -49,7 +52,7 @@ class Scheduler:
         return is_short and self._runner.gains_by_batching
 
     def _run_with_others(self, first: Prepared) -> Response:
-        others, room = {}, BATCH_TOKENS - sum(first.prompt_lengths())
+        others, room = {}, self._batch_tokens - sum(first.prompt_lengths())
         for job, prepared in self._batchable.copy().items():
             if prepared is not first and (tokens := sum(prepared.prompt_lengths())) <= room:
                 others[job], room = prepared, room - tokens
