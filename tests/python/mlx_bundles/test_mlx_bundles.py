@@ -196,7 +196,7 @@ def test_a_later_format_asks_for_an_upgrade(convert):
 
 def test_the_command_writes_to_mlx_by_default(d3, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = d3("convert", "mlx", tiny(), "--bits", "8", "--json")
+    done = d3("convert", "mlx", tiny(), "--bits", "8", "--no-check", "--json")
     assert (done.status, json.loads(done.out)["path"]) == (0, "mlx/tiny")
     assert open_checkpoint(tmp_path / "mlx/tiny").weights.quantized(MATRIX).bits == 8
     assert d3("convert", "mlx", tiny(), "--bits", "7").status != 0

@@ -50,7 +50,8 @@ class LayerwiseBackend(Backend):
         if self._computed:
             return Hidden(self._computed.pop(0), {})
         self._asked.append(prompts)
-        return Hidden(np.zeros((len(prompts.suffixes), self._config.hidden_size), np.float32), {})
+        read = len(prompts.suffixes) * prompts.tail
+        return Hidden(np.zeros((read, self._config.hidden_size), np.float32), {})
 
     def compute(self, advance: Callable[[], None]) -> None:
         """Calls `advance` after each layer."""
@@ -81,7 +82,7 @@ class LayerwiseBackend(Backend):
         lengths = np.array([len(run) for run in runs], np.int32)
         turn = text_rotation(self._config, prompts.positions.tobytes())
         mode = self._checkpoint.parts.decision.attention_mode
-        context = Context(mode, len(prefix), turn, packed=True)
+        context = Context(mode, len(prefix), turn, packed=True, tail=prompts.tail)
         return mx.array(np.concatenate(runs)), Batch(context, np.zeros_like(lengths), lengths)
 
     def _through_layer(
