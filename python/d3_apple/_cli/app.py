@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .._core import __version__
-from .ask import AskCommand, ask
+from .ask import ask
 from .autostart import autostart
 from .bench import bench
 from .calibrate import calibrate
@@ -16,6 +16,7 @@ from .doctor import doctor
 from .eval import evaluate
 from .events import events
 from .models import models, pull
+from .row_flags import QuestionsCommand
 from .serve import serve
 from .watch import watch
 
@@ -44,13 +45,13 @@ def d3(
 
 
 app.command()(demo)
-app.command(cls=AskCommand)(ask)
+app.command(cls=QuestionsCommand)(ask)
 app.command()(watch)
 app.command()(events)
 app.command()(autostart)
 app.command()(serve)
-app.command("eval")(evaluate)
-app.command()(calibrate)
+app.command("eval", cls=QuestionsCommand)(evaluate)
+app.command(cls=QuestionsCommand)(calibrate)
 app.command()(pull)
 app.command()(models)
 app.command()(doctor)

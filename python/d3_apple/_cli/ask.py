@@ -1,36 +1,34 @@
-"""`d3 ask`: its options, and the request that they spell out."""
+"""`d3 ask`: its options, and what they say is to be asked about."""
 
-import csv
-import mimetypes
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
-from typer.core import TyperCommand
 
-from .options import Json, ModelFlags, with_model_flags
+from .options import Json, ModelFlags, with_flags, with_model_flags
+from .row_flags import Resume, RowFlags
 from .terminal import complain
 
-_TAKE_TWO = ("choice", "score")
-
-
-class AskCommand(TyperCommand):
-    """Typer has no annotation for a repeatable option of two values, though its parser has one."""
-
-    def make_parser(self, ctx: Any) -> Any:
-        pairs = [parameter for parameter in self.params if parameter.name in _TAKE_TWO]
-        for parameter in pairs:
-            parameter.nargs = 2
-        return super().make_parser(ctx)
+if TYPE_CHECKING:
+    from .._tools.tables.sources import Text
 
 
 @with_model_flags
+@with_flags("row_flags", RowFlags)
 def ask(
     flags: ModelFlags,
+    row_flags: RowFlags,
     file: Annotated[
         str | None,
-        Argument(metavar="FILE", help="Requests in JSON, JSON Lines or YAML; - is standard input."),
+        Argument(
+            metavar="FILE",
+            help="A table (CSV, TSV, XLSX, Parquet), requests (JSON, JSON Lines, YAML), a folder "
+            "or a glob; - is standard input.",
+        ),
+    ] = None,
+    more: Annotated[
+        list[str] | None, Argument(metavar="[MORE]...", help="More folders, images and videos.")
     ] = None,
     state: Annotated[str | None, Option(metavar="TEXT", help="The text to ask about.")] = None,
     state_file: Annotated[
@@ -42,95 +40,108 @@ def ask(
     video: Annotated[
         list[str] | None, Option(metavar="PATH", help="A video's path or URL.")
     ] = None,
-    noul: Annotated[list[str] | None, Option(metavar="QUESTION", help="Ask for yes or no.")] = None,
-    choice: Annotated[
-        list[Any] | None, Option(metavar="QUESTION A,B,C", help="Ask for one of the options.")
-    ] = None,
-    score: Annotated[
-        list[Any] | None, Option(metavar="QUESTION LOW,MID,HIGH", help="Ask for a level.")
-    ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Write the JSON to a file.")
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write .csv, .tsv, .xlsx, .parquet, or else JSON.",
+        ),
     ] = None,
+    resume: Resume = False,
     json: Json = False,
 ) -> None:
     """Answer questions about text, images and video.
 
-    Repeat --image, --video, --noul, --choice and --score as needed. The questions get the ids
-    noul1, noul2, choice1, score1 and so on. Beside a FILE, the flags add to each of its requests.
+    Repeat --image, --video, --noul, --choice, --score and --column as needed. The flags' questions
+    get the ids noul1, noul2, choice1, score1 and so on. Beside a FILE, the flags add to each row.
 
     \b
       d3 ask --video door.mp4 --noul "Is the door open?"
       d3 ask --state "Where is my parcel?" --choice "Which team?" billing,shipping
-      d3 ask requests.jsonl --output answers.jsonl
+      d3 ask tickets.csv --column text --questions questions.yaml --output sorted.xlsx
+      d3 ask Photos --noul "Is there a dog?" --output dogs.csv --resume
     """
-    from .._core.files import STANDARD_INPUT, as_named, is_piped, read_text
+    from .._core.files import STANDARD_INPUT, checked_text, is_piped, read_text
     from .._tools.tables.request import Request
-    from .._tools.tables.rows import GIVE_INSTEAD, is_csv
+    from .._tools.tables.sources import Text, open_media, open_rows
     from .asking import Asking
+    from .results import Destination
 
-    questions = _questions(noul or [], choice or [], score or [])
     if state is not None and state_file is not None:
         raise BadParameter("give --state or --state-file, not both")
+    if [file, state_file, row_flags.questions].count(STANDARD_INPUT) > 1:
+        raise BadParameter("standard input cannot hold both; give one of them as a file")
+    limits, picks = flags.limits(), row_flags.picks()
+    questions = row_flags.read_questions(limits)
+    _refuse_overwriting(
+        output, [file, state_file, row_flags.questions, *(image or ()), *(video or ())]
+    )
+    destination = Destination(output, json=json, resume=resume)
     if file is None and not questions:
         if not is_piped():
             raise BadParameter("give a request file, or a question: --noul, --choice or --score")
         file = STANDARD_INPUT
-    if file and (kind := _media_kind(file)):
-        raise BadParameter(f"FILE is for requests; give this one as --{kind} {file}")
-    if file == state_file == STANDARD_INPUT:
-        raise BadParameter("standard input cannot hold both the request and --state-file")
-    if (file, state, state_file, image, video) == (None,) * 5 and is_piped():
-        state = read_text(STANDARD_INPUT).removesuffix("\n")
-        if is_csv(state):  # One answer about a whole table is seldom what was meant.
-            complain(
-                "warning: standard input looks like CSV, and is asked about as one text; "
-                f"for an answer to each row, {GIVE_INSTEAD}"
-            )
-    elif state_file is not None:
+    source: str | Text | None = file
+    is_bare = (state, state_file, image, video) == (None,) * 4 and row_flags.questions != "-"
+    if file is None and is_piped() and (is_bare or picks.names):
+        source = piped = Text.open(STANDARD_INPUT)
+        if not (picks.names or _are_rows(piped, destination.is_table)):
+            state = checked_text("".join(piped.plain_lines()), "standard input").removesuffix("\n")
+            source = None
+    if state_file is not None:
         state = read_text(state_file).removesuffix("\n")
+    if file and _are_media(names := [file, *(more or ())], bool(questions)):
+        if picks.names:
+            raise BadParameter("a folder has no columns; leave out --column")
+        rows = open_media(names)
+    elif source is not None:
+        rows = open_rows(source, limits, picks, questions)
+    elif picks.names or picks.sheet:
+        raise BadParameter("--column and --sheet are for a table; give its file")
+    else:
+        rows = None
+    added = Request(state, questions, tuple(image or ()), tuple(video or ()))
+    Asking(flags, added, destination, picks).run(rows)
+
+
+def _are_rows(piped: "Text", is_for_a_table: bool) -> bool:
+    """Whether what was piped in, with no word on what it is, has rows and is not one text."""
+    if is_for_a_table and (piped.is_json or "\n" in piped.head.strip()):
+        return True
+    if piped.is_csv:
+        complain("standard input is read as a table; --state-file - would take it as one text")
+    elif piped.holds_csv:
+        complain("warning: standard input is taken as one text; for its rows, give - as the FILE")
+    return piped.is_csv
+
+
+def _are_media(names: list[str], has_questions: bool) -> bool:
+    from .._core.files import as_named
+    from .._tools.tables.folders import is_folder_or_glob, media_kind
+    from .._tools.tables.rows import REQUEST_SUFFIXES
+    from .._tools.tables.writing import is_table
+
+    first = names[0]
+    holds_rows = [is_table(name) or name.lower().endswith(REQUEST_SUFFIXES) for name in names]
+    if len(names) > 1:
+        if not any(map(media_kind, names)) and not any(map(is_folder_or_glob, names)):
+            raise BadParameter(f"give one table or request file, and quote questions: {names[1]!r}")
+    elif (holds_rows[0] and not as_named(first).is_dir()) or not is_folder_or_glob(first):
+        if not (kind := media_kind(first)):
+            return False
+        if not as_named(first).exists():  # or it may be all that a shell's glob matched
+            raise BadParameter(f"there is no such file; for a URL, give it as --{kind} {first}")
+    if not has_questions:
+        raise BadParameter("media need a question: --noul, --choice, --score or --questions")
+    return True
+
+
+def _refuse_overwriting(output: Path | None, inputs: list[str | None]) -> None:
+    from .._core.files import as_named
+
     if output and os.path.isfile(output):  # noqa: PTH113 (pathlib raises for a long name)
-        read = map(as_named, filter(None, (file, state_file, *(image or ()), *(video or ()))))
+        read = map(as_named, filter(None, inputs))
         if any(os.path.exists(name) and output.samefile(name) for name in read):  # noqa: PTH110
             raise BadParameter(f"--output would overwrite {output}, which is an input")
-    added = Request(state, questions, tuple(image or ()), tuple(video or ()))
-    Asking(flags, added, output, json).run(file)
-
-
-def _media_kind(name: str) -> str | None:
-    kind = (mimetypes.guess_type(name)[0] or "").partition("/")[0]
-    return kind if kind in ("image", "video") else None
-
-
-def _questions(
-    nouls: list[str], choices: list[tuple[str, str]], scores: list[tuple[str, str]]
-) -> dict[str, Any]:
-    by_type: dict[str, list[dict[str, Any]]] = {
-        "noul": [{"instructions": text} for text in nouls],
-        "choice": [
-            {"instructions": text, "criteria": dict.fromkeys(_split("--choice", options))}
-            for text, options in choices
-        ],
-        "score": [
-            {"instructions": text, "criteria": _split("--score", levels)} for text, levels in scores
-        ],
-    }
-    for kind, questions in by_type.items():
-        if not all(question["instructions"].strip() for question in questions):
-            raise BadParameter(f"the question of --{kind} is empty")
-    return {
-        f"{kind}{number}": {"type": kind, **question}
-        for kind, questions in by_type.items()
-        for number, question in enumerate(questions, start=1)
-    }
-
-
-def _split(flag: str, options: str) -> list[str]:
-    """Options part at commas and line ends; one that holds a comma goes in double quotes."""
-    rows = csv.reader(options.splitlines(), skipinitialspace=True)
-    names = [name.strip() for row in rows for name in row if name.strip()]
-    if len(names) < 2:
-        raise BadParameter(f"{flag} takes a question and then options as a,b,c, not {options!r}")
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise BadParameter(f"{flag} has the option {repeated[0]!r} twice")
-    return names

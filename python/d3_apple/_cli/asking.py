@@ -1,77 +1,100 @@
-"""Answering one request or a file of them, and sending the results where they were asked for."""
+"""Answering one request or many rows, and sending the results where they were asked for."""
 
+import itertools
 import sys
-from collections import deque
-from collections.abc import Generator
-from concurrent.futures import Future
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from typer import Exit
+from typer import BadParameter, Exit
 
 from .._core.errors import D3Error, RequestError
-from .._core.jobs import failed_with
+from .._core.jobs import Worker, failed_with
 from .._core.questions import check_value
 from .._core.urls import is_url
 from .._media import MediaOptions
+from .._model import Model, ask_ahead
+from .._tools.tables.answers import Tally, errors_of
+from .._tools.tables.columns import PickedRows, Picks
 from .._tools.tables.failures import RowFailures
-from .._tools.tables.request import Request, make_request
-from .._tools.tables.rows import Row, RowFile, read_rows
+from .._tools.tables.journal import Journal
+from .._tools.tables.request import REQUEST_FIELDS, Request, decoded_fields, make_request
+from .._tools.tables.rows import Row, RowFile
+from .._tools.tables.sources import RequestRows, kept
+from .answer_files import AnswerFile, heading
 from .bars import show_answers
 from .options import ModelFlags
-from .results import Results, RowProgress
+from .results import Destination, Results, RowProgress
+from .resuming import identity_of, journal_beside, loaded_mark, mark_of
 from .terminal import complain, console, printable
 
 if TYPE_CHECKING:
     from .._core.types import Response
-    from .._model import Model
 
-_ROWS_AHEAD = 32
 _EMPTY = "the state is empty and there are no media, so the answers are about nothing"
+_PAUSE_SECONDS = 0.02  # after which a pipe's writer may be waiting for answers
 
 
-class _Pending(NamedTuple):
+@dataclass
+class _Item:
+    index: int
     row: Row
-    result: dict[str, Any]  # what says which row it is
-    request: Request
-    future: "Future[Response]"
+    request: Request = field(default_factory=Request)
 
 
 class Asking:
     """One run of `d3 ask`. The model loads only when a sound request is waiting for it."""
 
-    def __init__(self, flags: ModelFlags, added: Request, output: Path | None, json: bool) -> None:
-        self._flags, self._added, self._output, self._json = flags, added, output, json
+    def __init__(
+        self, flags: ModelFlags, added: Request, destination: Destination, picks: Picks
+    ) -> None:
+        self._flags, self._added, self._destination, self._picks = flags, added, destination, picks
         self._limits = flags.limits()
         self._media = MediaOptions(flags.max_pixels, flags.like_upstream, self._limits)
         self._cleanup = ExitStack()
         self._model: Model | None = None
+        self._journal = Journal(None, {})
         self._told_of_empty = False  # once is enough, however many rows are
 
-    def run(self, source: str | None) -> None:
-        file = None if source is None else read_rows(source, self._limits)
-        with Results(self._output) as results, self._cleanup:
+    def run(self, file: RowFile | None) -> None:
+        with self._cleanup:
             if file and file.many:
-                all_answered = self._answer_rows(file, results)
+                all_answered = self._answer_rows(file)
+            elif self._destination.is_table:
+                all_answered = self._answer_rows(self._as_one_row(self._only_request(file)))
             else:
+                results = self._cleanup.enter_context(Results(self._destination.path))
                 all_answered = self._answer_one(self._only_request(file), results)
         if not all_answered:
             raise Exit(1)
 
     def _only_request(self, file: RowFile | None) -> Request:
         if file is None:
-            return self._request(Row(1, {}), Path())
+            return make_request({}, Path(), self._limits, added=self._added)
         try:
             [row] = file
-            return self._request(row, file.folder)
+            return self._request(row, file)
         except RequestError as error:
             raise RequestError(f"{file.name}: {error}") from None
 
-    def _request(self, row: Row, folder: Path) -> Request:
+    def _as_one_row(self, request: Request) -> RowFile:
+        self._added = Request(questions=request.questions)
+        media = {"images": list(request.images), "videos": list(request.videos)}
+        fields = {"state": request.state} | {name: items for name, items in media.items() if items}
+        return RowFile("the request", Path(), [Row(1, fields)], False, 1)
+
+    def _request(self, row: Row, file: RowFile) -> Request:
         if row.error:
             raise RequestError(row.error)
-        return make_request(row.fields, folder, self._limits, added=self._added)
+        fields = row.fields
+        if isinstance(file.rows, RequestRows):  # Its other columns come back with the answers.
+            fields = {name: fields[name] for name in REQUEST_FIELDS if name in fields}
+            fields = decoded_fields(fields, self._limits)
+        return make_request(fields, file.folder, self._limits, added=self._added)
 
     def _warn_if_empty(self, request: Request, place: str = "") -> None:
         if request.is_empty and not self._told_of_empty:
@@ -81,110 +104,148 @@ class Asking:
     def _answer_one(self, request: Request, results: Results) -> bool:
         invalid = request.question_errors(self._limits)
         request.check_media(self._media)
-        for key, message in invalid.items():
-            complain(f"question {key!r}: {message}")
+        said = [f"question {key!r}: {message}" for key, message in invalid.items()]
+        for error in said:
+            complain(error)
         if len(invalid) == len(request.questions):
             return False
         response = request.ask(self._loaded())
-        if self._json or self._output:
+        if self._destination.is_json:
             results.write(response)
         else:
             show_answers(console(), response, request.questions)
-        failures = _failures(response)
-        for key, message in failures.items():
-            if key not in invalid:
-                complain(f"question {key!r}: {message}")
-        if not failures:
+        for error in (errors := errors_of(response)):
+            if error not in said:
+                complain(error)
+        if not errors:
             self._warn_if_empty(request)
-        return not failures
+        return not errors
 
-    def _answer_rows(self, file: RowFile, results: Results) -> bool:
-        as_bars = not (self._json or self._output) and sys.stdout.isatty()
-        done = failed = 0
-        failures = RowFailures()
-        with (
-            RowProgress(file.total, hidden=sys.stdout.isatty() and not self._output) as progress,
-            closing(self._submitted(file, progress)) as submitted,
-        ):
-            try:
-                for row, result, request, future in submitted:
+    def _answer_rows(self, file: RowFile) -> bool:
+        if file.table:
+            self._check_flags(file)
+        destination = self._destination
+        if destination.is_table or destination.resume:
+            file = kept(file, as_table=destination.is_table)
+        saved = self._cleanup.enter_context(self._answer_file(file))
+        tally, failures = Tally(), RowFailures()
+        waiting = saved.unanswered(tally)
+        as_bars = not destination.is_json and sys.stdout.isatty()
+        is_hidden = sys.stdout.isatty() and not destination.path
+        try:
+            with (
+                RowProgress(file.total, hidden=is_hidden, done=tally.rows) as progress,
+                closing(
+                    self._submitted(file, itertools.starmap(_Item, waiting), progress)
+                ) as asked,
+            ):
+                for item, future in asked:
+                    result: dict[str, Any]
                     try:
                         with failures.row():
-                            response = future.result()
+                            result = dict(future.result())
                     except RequestError as error:
-                        result["error"] = str(error)
-                        problems = [str(error)]
-                    else:
-                        result |= response
-                        problems = [f"question {k!r}: {m}" for k, m in _failures(response).items()]
-                        if as_bars:
-                            _show_row(result, response, request)
+                        result = {"error": str(error)}
                     if not as_bars:
-                        results.write(result)
-                    for problem in problems:
-                        complain(f"{file.place(row)}: {problem}")
-                    if not problems:
-                        self._warn_if_empty(request, f"{file.place(row)}: ")
-                    done, failed = done + 1, failed + bool(problems)
+                        saved.add(item.index, item.row, result)
+                    elif "error" not in result:
+                        _show_row(heading(item.row, file, self._limits), future.result(), item)
+                    for problem in (problems := errors_of(result)):
+                        complain(f"{file.place(item.row)}: {problem}")
+                    if not problems and item.request.is_empty:
+                        self._warn_if_empty(item.request, f"{file.place(item.row)}: ")
+                    tally.add(result)
                     progress.advance()
-            except KeyboardInterrupt:
-                complain(f"interrupted after {done:,} of the rows; their results are kept")
-                raise
-        complain(f"{done - failed:,} of {done:,} rows answered in full")
-        return not failed
+        except (KeyboardInterrupt, D3Error) as error:
+            if saved.keep() or isinstance(error, KeyboardInterrupt):
+                verb = "stopped" if isinstance(error, D3Error) else "interrupted"
+                advice = ", and --resume continues" * destination.is_file
+                complain(f"{verb} after {tally.rows:,} of the rows; their results are kept{advice}")
+            raise
+        saved.finish(is_worth_resuming=failures.count > 0)
+        for line in tally.lines():
+            complain(line)
+        return not tally.failed
 
-    def _submitted(self, file: RowFile, progress: RowProgress) -> Generator[_Pending, None, None]:
-        """The rows in order. Later ones are queued meanwhile, so that short texts share passes."""
-        queue: deque[_Pending] = deque()
-        # A pipe's writer may be waiting for each answer, and a server's timeout runs in its queue.
-        is_in_step = file.total is None or is_url(self._flags.model)
-        try:
-            for row in file:
-                queue.append(last := self._submit(row, file.folder, progress))
-                has_media = last.request.images or last.request.videos  # large once decoded
-                ahead = 0 if is_in_step else 1 if has_media else _ROWS_AHEAD
-                while queue and (len(queue) > ahead or queue[0].future.done()):
-                    yield queue[0]
-                    queue.popleft()
-            yield from queue
-        finally:
-            for pending in queue:
-                pending.future.cancel()
+    def _check_flags(self, file: RowFile) -> None:
+        """Say once what would be wrong with every row."""
+        if self._added.questions:
+            for key, message in self._added.question_errors(self._limits).items():
+                raise RequestError(f"question {key!r}: {message}")
+        if self._added.state is not None and isinstance(file.rows, PickedRows) and file.rows.state:
+            raise BadParameter("--state would replace each row's text; pick only media columns")
 
-    def _submit(self, row: Row, folder: Path, progress: RowProgress) -> _Pending:
-        result: dict[str, Any] = {"line": row.line}
-        try:
-            if "id" in row.fields:
-                check_value(row.fields["id"], "the id", self._limits)
-                result["id"] = row.fields["id"]
-            request = self._request(row, folder)
-            if self._model is None:
-                request.check_media(self._media)
-        except RequestError as error:
-            return _Pending(row, result, Request(), failed_with(error))
+    def _answer_file(self, file: RowFile) -> AnswerFile:
+        destination, added = self._destination, self._added
+        if destination.path and destination.is_file:
+            options = [self._picks, mark_of(added.state, [*added.images, *added.videos])]
+            identity = identity_of(file, self._flags, added.questions, options)
+            journal = journal_beside(destination.path, file, identity, resume=destination.resume)
+            self._journal = self._cleanup.enter_context(journal)
+        return AnswerFile(destination, file, self._journal, list(added.questions), self._limits)
+
+    def _submitted(
+        self, file: RowFile, items: Iterator[_Item], progress: RowProgress
+    ) -> Generator[tuple[_Item, "Future[Response]"], None, None]:
+        """The rows in order, with later ones in flight meanwhile."""
+
+        def arguments(item: _Item) -> dict[str, Any]:
+            if "id" in item.row.fields:
+                check_value(item.row.fields["id"], "the id", self._limits)
+            item.request = self._request(item.row, file)
+            return vars(item.request)
+
+        for first in items:
+            try:
+                arguments(first)
+                first.request.check_media(self._media)
+                break
+            except RequestError as error:
+                yield first, failed_with(error)
+        else:
+            return
         model = self._loaded()
         progress.start()
-        return _Pending(row, result, request, model.submit(**vars(request)))
+        items = itertools.chain([first], items)
+        groups: Iterable[Iterable[_Item]] = [items]
+        if file.total is None:  # A pipe's writer may be waiting for each answer.
+            groups = _bursts(items) if is_url(self._flags.model) else ([item] for item in items)
+        for group in groups:
+            yield from ask_ahead(model, group, arguments)
 
-    def _loaded(self) -> "Model":
+    def _loaded(self) -> Model:
         if self._model is None:
             try:
                 self._model = self._cleanup.enter_context(self._flags.load())
-            except (
-                RequestError
-            ) as error:  # a bad option is not the mistake of the row that came first
+            except RequestError as error:  # A bad option is not the first row's mistake.
                 raise D3Error(str(error)) from error
+            self._journal.check_model(loaded_mark(self._model))
         return self._model
 
 
-def _failures(response: "Response") -> dict[str, str]:
-    answers: dict[str, Any] = response["answers"]
-    return {key: answer["message"] for key, answer in answers.items() if "error" in answer}
+def _bursts(items: Iterator[_Item]) -> Iterator[Iterator[_Item]]:
+    """The items in runs, each of which ends when the next item is slow to come."""
+    reader, read = Worker("d3-rows"), partial(next, items, None)
+    coming = reader.submit(read)
+
+    def burst() -> Iterator[_Item]:
+        nonlocal coming
+        while item := coming.result():
+            coming = reader.submit(read)
+            yield item
+            if not wait([coming], _PAUSE_SECONDS).done:
+                return
+
+    while coming.result():
+        yield burst()
+    reader.stop()
 
 
-def _show_row(result: dict[str, Any], response: "Response", request: Request) -> None:
+def _show_row(about: dict[str, Any], response: "Response", item: _Item) -> None:
     screen = console()
-    title = f"line {result['line']}" + (f": {result['id']}" if "id" in result else "")
-    screen.print(printable(title), style="underline")
-    show_answers(screen, response, request.questions)
+    title = about.get("file") or f"line {about['line']}"
+    screen.print(
+        printable(f"{title}: {about['id']}" if "id" in about else title), style="underline"
+    )
+    show_answers(screen, response, item.request.questions)
     screen.line()

@@ -5,12 +5,15 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from .options import Json, ModelFlags, with_model_flags
+from .options import Json, ModelFlags, with_flags, with_model_flags
+from .row_flags import CaseFlags
 
 
 @with_model_flags
+@with_flags("case_flags", CaseFlags)
 def calibrate(
     flags: ModelFlags,
+    case_flags: CaseFlags,
     cases: Annotated[str, Argument(metavar="CASES", help="Labelled rows, as d3 eval reads them.")],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="Where to write the calibration.")
@@ -30,4 +33,4 @@ def calibrate(
 
     if flags.calibration is not None:
         raise BadParameter("a fit starts from the model's own answers; leave out --calibration")
-    run_calibration(flags, cases, output, json=json)
+    run_calibration(flags, case_flags, cases, output, json=json)

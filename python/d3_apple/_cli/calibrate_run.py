@@ -13,27 +13,27 @@ from .._core.errors import BackendError, RequestError
 from .._core.files import STANDARD_INPUT, as_named, writable_folder
 from .._media import MediaOptions
 from .._tools.calibrate.findings import FEWEST_EXAMPLES, Finding, Scores, findings_of
-from .._tools.evaluation.cases import read_case
-from .._tools.evaluation.decisions import decide
+from .._tools.evaluation.decisions import outcome_of, replies
 from .._tools.evaluation.formatting import counted, number, percent
 from .._tools.tables.failures import RowFailures
-from .._tools.tables.parquet import open_table
 from .eval_run import list_problems
 from .eval_view import print_heading, print_table
 from .options import ModelFlags
 from .results import RowProgress
+from .row_flags import CaseFlags
 from .terminal import complain, console, print_json, printable
 
 _MOST_SHOWN = 24
 _LONGEST_HINT = 30
 
 
-def run_calibration(flags: ModelFlags, source: str, output: Path, *, json: bool) -> None:
+def run_calibration(
+    flags: ModelFlags, case_flags: CaseFlags, source: str, output: Path, *, json: bool
+) -> None:
     media = MediaOptions(flags.max_pixels, flags.like_upstream, flags.limits())
-    file = open_table(source, media.limits)
-    cases = [read_case(row, file.folder, media) for row in file]
+    file, cases = case_flags.open(source, media)
     media_items = {item for case in cases for item in (*case.request.images, *case.request.videos)}
-    output = _checked_output(output, [source, *media_items])
+    output = _checked_output(output, [source, case_flags.questions or source, *media_items])
     list_problems(file, mistakes := [problem for case in cases for problem in case.problems])
     if not any(case.labelled for case in cases):
         raise RequestError(f"{file.name} has no labels to calibrate with")
@@ -43,8 +43,8 @@ def run_calibration(flags: ModelFlags, source: str, output: Path, *, json: bool)
         if model.info.calibration:
             raise BackendError("the server already calibrates; start it without --calibration")
         progress.start()
-        for case in cases:
-            outcomes.append(decide(model, case, failures, flip=False))
+        for case, reply in zip(cases, replies(model, cases, failures, flip=False), strict=True):
+            outcomes.append(outcome_of(case, reply))
             progress.advance()
     problems = [problem for outcome in outcomes for problem in outcome.problems]
     list_problems(file, [problem for problem in problems if problem.kind == "refused"])

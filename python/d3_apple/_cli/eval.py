@@ -6,14 +6,17 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from .options import Json, ModelFlags, with_model_flags
+from .options import Json, ModelFlags, with_flags, with_model_flags
+from .row_flags import CaseFlags, Resume
 
 
 @with_model_flags
+@with_flags("case_flags", CaseFlags)
 def evaluate(
     flags: ModelFlags,
+    case_flags: CaseFlags,
     file: Annotated[
-        str, Argument(metavar="FILE", help="Labelled rows in JSON Lines, JSON, YAML or Parquet.")
+        str, Argument(metavar="FILE", help="Labelled rows: a table, JSON Lines, JSON or YAML.")
     ],
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Also write one self-contained HTML page.")
@@ -42,15 +45,18 @@ def evaluate(
     mask: Annotated[
         list[str] | None, Option(metavar="L,T,R,B", help="With --skip-still: as in d3 watch.")
     ] = None,
+    resume: Resume = False,
     json: Json = False,
 ) -> None:
     """Measure a model against your own labels.
 
-    A case is a request with "expected": {"ID": LABEL}. Refused and unreadable rows are listed and
-    count as wrong. With --rules, a row is {"video": PATH, "spans": {"RULE": [[START, END]]}}, and
-    the result is each rule's false alarms, misses and delay, with better thresholds if any exist.
+    A case is a table's row with a column of labels, or a request with "expected": {"ID": LABEL}.
+    Refused and unreadable rows are listed and count as wrong. With --rules, a row is
+    {"video": PATH, "spans": {"RULE": [[START, END]]}}, and the result is each rule's false alarms,
+    misses and delay, with better thresholds if any exist.
 
     \b
+      d3 eval tickets.csv --column text --label refund --noul "Do they want a refund?"
       d3 eval cases.jsonl --report report.html
       d3 eval clips.jsonl --rules rules.toml
     """
@@ -73,9 +79,11 @@ def evaluate(
             raise BadParameter(
                 f"--{name.replace('_', '-')} is for clips; give their rule file with --rules"
             )
-        Evaluation(flags, file, report, json).of_cases(flip=not no_flip)
+        Evaluation(flags, report, json, resume).of_cases(file, case_flags, flip=not no_flip)
         return
+    for name in (name for name, value in vars(case_flags).items() if value):
+        raise BadParameter(f"--{name.replace('_', '-')} is for cases; leave it out, or --rules")
     if flags.max_pixels is not None:
         watching["max_pixels"] = flags.max_pixels
         flags = replace(flags, max_pixels=None)  # The watch resizes the frames, even for a server.
-    Evaluation(flags, file, report, json).of_clips(read_rules(rules), Settings(**watching))
+    Evaluation(flags, report, json, resume).of_clips(file, read_rules(rules), Settings(**watching))

@@ -83,16 +83,24 @@ class ModelFlags:
         return load(**keywords, limits=self.limits())
 
 
-def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the model's options, which reach it as its `flags: ModelFlags` argument."""
-    shared = inspect.signature(ModelFlags).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+def with_flags(name: str, flags: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a dataclass's fields as options, which reach it as its argument `name`."""
+    shared = inspect.signature(flags).parameters
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        command(flags=ModelFlags(**{name: arguments.pop(name) for name in shared}), **arguments)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
 
-    parameters = [*own, *shared.values()]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    return run
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            given = flags(**{key: arguments.pop(key) for key in shared})
+            command(**{name: given}, **arguments)
+
+        parameters = [*own, *shared.values()]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        return run
+
+    return decorate
+
+
+with_model_flags = with_flags("flags", ModelFlags)

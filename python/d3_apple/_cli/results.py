@@ -3,19 +3,60 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
+from typer import BadParameter
+
 from .._core.errors import D3Error
-from .._core.files import replacing
+from .._core.files import is_stream, replacing
+from .._tools.tables.writing import OTHER_WORKBOOKS, check_table_output, is_table
 from .terminal import complain, console, json_line, print_json
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where `d3 ask` sends its results. What cannot work is refused as this is made."""
+
+    path: Path | None
+    json: bool = False
+    resume: bool = False
+
+    def __post_init__(self) -> None:
+        if self.path and self.path.suffix.lower() in (*OTHER_WORKBOOKS, ".xlsm"):
+            raise BadParameter(f"{self.path.suffix} is not written; name it .xlsx or .csv")
+        if self.resume and not self.is_file:
+            raise BadParameter("--resume continues a file; name it with --output")
+        if self.path and self.is_table:
+            check_table_output(self.path)
+        elif self.path:
+            Results(self.path)
+
+    @property
+    def is_table(self) -> bool:
+        return self.path is not None and is_table(self.path)
+
+    @property
+    def is_json(self) -> bool:
+        return self.json or self.path is not None
+
+    @cached_property
+    def is_file(self) -> bool:
+        """Whether it is an ordinary file, or will be."""
+        path = self.path
+        if path is None or path == Path("-") or is_stream(path):
+            return False
+        return os.path.isfile(path) or not os.path.exists(path)  # noqa: PTH110, PTH113 (long names)
 
 
 class Results:
@@ -45,6 +86,14 @@ class Results:
             self._file.write(line)
             self._file.flush()
 
+    def start_with(self, results: Iterable[object]) -> None:
+        """Replace the file, at one stroke, with the results of an earlier run."""
+        assert self._path and not self._file
+        with self._naming_the_file():
+            with replacing(self._path) as draft, draft.open("w", encoding="utf-8") as file:
+                file.writelines(f"{json_line(result)}\n" for result in results)
+            self._file = self._path.open("a", encoding="utf-8")
+
     def __enter__(self) -> Self:
         return self
 
@@ -72,19 +121,21 @@ class Results:
 
 
 def _is_ordinary_file(path: Path) -> bool:
-    return path.is_file() and not path.is_relative_to("/dev")
+    return path.is_file() and not is_stream(path)
 
 
 class RowProgress:
     """Rows done, on standard error: a bar in a terminal, and now and then a line in a log."""
 
-    def __init__(self, total: int | None, *, hidden: bool = False) -> None:
-        self._total, self._hidden, self._done = total, hidden, 0
+    def __init__(self, total: int | None, *, hidden: bool = False, done: int = 0) -> None:
+        self._total, self._hidden, self._done = total, hidden, done
         self._bar: Progress | None = None
         self._last_line = time.monotonic()
+        self._start: tuple[float, int] | None = None  # when, and with how many done
 
     def start(self) -> None:
         """Show the bar, if it is not shown yet. Call it once loading has finished with its own."""
+        self._start = self._start or (time.monotonic(), self._done)
         if self._bar or self._hidden or not sys.stderr.isatty():
             return
         from rich import progress
@@ -93,7 +144,7 @@ class RowProgress:
             progress.BarColumn(complete_style="cyan"),
             progress.MofNCompleteColumn(),
             "rows",
-            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}"),
             console=console(stderr=True),
             transient=True,
             redirect_stdout=False,
@@ -105,10 +156,22 @@ class RowProgress:
     def advance(self) -> None:
         self._done += 1
         if self._bar:
-            self._bar.advance(self._bar.task_ids[0])
+            self._bar.update(self._bar.task_ids[0], advance=1, description=self._pace())
         elif not self._hidden and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            complain(f"{self._done:,}{f' of {self._total:,}' if self._total else ''} rows done")
+            done = f"{self._done:,}{f' of {self._total:,}' if self._total else ''} rows done"
+            complain(", ".join(filter(None, (done, self._pace()))))
+
+    def _pace(self) -> str:
+        """The rate and the time left, by this run's rows alone."""
+        if not self._start or (seconds := time.monotonic() - self._start[0]) <= 0:
+            return ""
+        rate = (self._done - self._start[1]) / seconds
+        pace = f"{rate:,.{int(rate < 10)}f} a second" if rate >= 1 else f"{1 / rate:,.1f} s each"
+        if self._total is None:
+            return pace
+        left = timedelta(seconds=round(max(0, self._total - self._done) / rate))
+        return f"{pace}, {left} left"
 
     def __enter__(self) -> Self:
         return self

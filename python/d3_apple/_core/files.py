@@ -65,12 +65,17 @@ def is_piped() -> bool:
         return False
 
 
+def is_stream(path: Path) -> bool:
+    """Whether it stands for a stream, even if that leads to a file, as /dev/stdout may."""
+    return path.is_relative_to("/dev") and not path.is_relative_to("/dev/shm")
+
+
 def read_text(source: str | os.PathLike[str]) -> str:
     """All of a file, or of standard input for "-", with line feeds for its line endings."""
     return checked_text("".join(read_lines(source)), source_name(source))
 
 
-def read_lines(source: str | os.PathLike[str]) -> Iterator[str]:
+def read_lines(source: str | os.PathLike[str], *, newline: str | None = None) -> Iterator[str]:
     """The lines as they arrive. Stray bytes are left for `checked_text`, to spoil only one line."""
     try:
         with ExitStack() as cleanup:
@@ -79,7 +84,8 @@ def read_lines(source: str | os.PathLike[str]) -> Iterator[str]:
             else:
                 file = cleanup.enter_context(as_named(source).open("rb"))
             encoding = json.detect_encoding(file.peek(4)[:4])
-            yield from cleanup.enter_context(io.TextIOWrapper(file, encoding, "surrogateescape"))
+            text = io.TextIOWrapper(file, encoding, "surrogateescape", newline)
+            yield from cleanup.enter_context(text)
     except OSError as error:
         raise RequestError(f"cannot read {source_name(source)}: {error.strerror}") from None
     except UnicodeError:

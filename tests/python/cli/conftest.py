@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from d3_apple._cli.options import ModelFlags
+from support.echo import EchoModel
 
 
 @pytest.fixture(autouse=True)
@@ -31,3 +32,10 @@ def pipe(tmp_path, monkeypatch):
     with path.open() as file:
         monkeypatch.setattr(sys, "stdin", file)
         yield path.write_bytes
+
+
+@pytest.fixture
+def echo(monkeypatch):
+    model = EchoModel()
+    monkeypatch.setattr(ModelFlags, "load", lambda _: model)
+    return model

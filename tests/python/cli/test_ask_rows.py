@@ -1,7 +1,7 @@
+import itertools
 import json
 import sys
-from concurrent.futures import Future, wait
-from contextlib import nullcontext
+from concurrent.futures import wait
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +9,6 @@ import pytest
 
 from d3_apple import BackendError
 from d3_apple._cli import results
-from d3_apple._cli.options import ModelFlags
 from d3_apple._core.jobs import failed_with
 from d3_apple._host.local import LocalModel
 from d3_apple._tools.tables.rows import is_csv
@@ -38,26 +37,6 @@ def test_empty_states_get_one_warning(ask):
     assert (done.status, len(parsed(done.out))) == (0, 4)
     assert "rows.jsonl, line 2: the state is empty" in warning
     assert "the state is empty" in ask("--state", "", "--noul", "Late?").err
-
-
-@pytest.mark.parametrize(
-    "table", ['id,text\r\n1,"Re: late,\nagain"\r\n', "\ufeffid;text\n1;late\n", "id\ttext\n1\tlate"]
-)
-@pytest.mark.parametrize("arguments", [["a.csv", "--noul", "?"], ["-"], []])
-def test_csv_is_refused_by_name(ask, pipe, no_loading, table, arguments):
-    pipe(table.encode())
-    Path("a.csv").write_text("text\nlate\n")
-    done = ask(*arguments)
-    assert (done.status, done.err.count("\n")) == (1, 1)
-    assert "CSV is not read; give the rows as JSON Lines, JSON or YAML" in done.err
-
-
-def test_csv_piped_as_the_state_is_one_text_with_a_warning(ask, pipe):
-    pipe(b"id,text\n1,late\n")
-    done = ask("--noul", "Late?", "--json")
-    typed = ask("--state", "id,text\n1,late", "--noul", "Late?", "--json")
-    assert (done.status, done.out) == (0, typed.out)
-    assert done.err.count("looks like CSV") == 1 and "CSV" not in typed.err
 
 
 @pytest.mark.parametrize(
@@ -97,7 +76,7 @@ def test_bad_rows_keep_their_places_and_lose_no_others(ask, tiny_model):
     assert nan == {"line": 5, "error": "the id holds nan, which JSON cannot express"}
     assert ["error" in answer for answer in partial["answers"].values()] == [True, False]
     assert last == {"line": 7, **close_to(tiny_model.system_one("d", QUESTIONS), 1e-5)}
-    *complaints, summary = finished.err.splitlines()
+    *complaints, _answers, _failures, summary = finished.err.splitlines()
     assert [line.split(": ")[1] for line in complaints] == [
         f"rows.jsonl, line {line}" for line in (2, 4, 5, 6)
     ]
@@ -117,7 +96,7 @@ def test_a_backends_failure_spoils_one_row_until_three_come_running(ask, monkeyp
     finished = ask(save(*map(row, states)))
     errors = [result.get("error") for result in parsed(finished.out)]
     assert errors == ["out of memory" if state == "x" else None for state in kept]
-    assert (finished.status, finished.err.count("out of memory")) == (1, states.count("x"))
+    assert (finished.status, finished.err.count("out of memory\n")) == (1, states.count("x"))
 
 
 def test_flags_ask_the_same_of_every_row(ask, pipe, tiny_model):
@@ -148,32 +127,21 @@ def test_each_result_is_on_disk_before_the_next_and_ctrl_c_keeps_them(ask, monke
     assert [result["line"] for result in parsed(Path("out.jsonl").read_text())] == [1, 2]
 
 
-@pytest.mark.parametrize(("model", "most"), [("local", 33), ("http://127.0.0.1:1", 1)])
-def test_rows_are_queued_ahead_but_not_at_a_server(d3, monkeypatch, model, most):
-    waiting, counts = set(), []
-
-    class Slow(Future):
-        def result(self):
-            counts.append(len(waiting))
-            waiting.remove(self)
-            return {"answers": {}}
-
-    stand_in = SimpleNamespace(submit=lambda **_: waiting.add(future := Slow()) or future)
-    monkeypatch.setattr(ModelFlags, "load", lambda _: nullcontext(stand_in))
-    assert d3("ask", save(*[row("a")] * 40), "--model", model).status == 0
-    assert (len(counts), max(counts)) == (40, most)
-
-
 def test_a_log_gets_progress_as_lines(ask, monkeypatch):
     monkeypatch.setattr(results, "_SECONDS_BETWEEN_LINES", 0)
-    assert ask(save(row("a"), row("b"))).err.startswith("d3: 1 of 2 rows done\nd3: 2 of 2 rows")
+    clock = itertools.count(0, 2)  # which is read twice before the rows, and thrice for each
+    monkeypatch.setattr(results, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    assert ask(save(row("a"), row("b"))).err.splitlines()[:2] == [
+        "d3: 1 of 2 rows done, 6.0 s each, 0:00:06 left",
+        "d3: 2 of 2 rows done, 6.0 s each, 0:00:00 left",
+    ]
 
 
 def test_a_terminal_gets_a_bar_that_stays_out_of_the_results(ask, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     finished = ask(save(row("a"), row("b")))
-    assert "2/2" in finished.err
+    assert "2/2" in finished.err and "0:00:00 left" in finished.err
     assert len(parsed(finished.out)) == 2
 
 

@@ -174,3 +174,20 @@ def test_ctrl_c_keeps_the_looks_so_far(red, evaluate, rules, monkeypatch):
         1,
         0,
     )
+
+
+def test_resume_continues_within_a_clip(red, evaluate, rules, monkeypatch):
+    def answer(*request, **media):
+        if len(red.videos) == looks + looks // 2 + 4:
+            raise KeyboardInterrupt
+        return RedModel.system_one(red, *request, **media)
+
+    arguments = [CLIP, CLIP], *rules, "--skip-still", "60"
+    whole, looks = evaluate(*arguments).json, len(red.videos)
+    monkeypatch.setattr(red, "system_one", answer)
+    assert evaluate(*arguments).json["rows_done"] == 1
+    monkeypatch.undo()
+    monkeypatch.setattr(ModelFlags, "load", lambda flags: red)
+    assert "the options changed" in evaluate(*arguments, "--resume", "--step", "2").err
+    for _ in "resumed", "finished already":
+        assert (evaluate(*arguments, "--resume").json, len(red.videos)) == (whole, 2 * looks)

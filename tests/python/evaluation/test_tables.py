@@ -84,7 +84,7 @@ def test_images_beside_the_file_or_inside_it(evaluate, parquet, examples, tmp_pa
         ("a.parquet", None, "No such file"),
         ("a.jsonl", None, "No such file"),
         ("a.jsonl", b"\n", "is empty"),
-        ("a.csv", b"state,label\n", "write JSON Lines or Parquet"),
+        ("a.csv", b"state,label\n", "a table needs a question"),
     ],
 )
 def test_an_unreadable_file_takes_one_line(scripted, evaluate, tmp_path, name, content, message):
@@ -100,4 +100,4 @@ def test_an_unreadable_file_takes_one_line(scripted, evaluate, tmp_path, name, c
 def test_parquet_names_its_extra(evaluate, parquet, monkeypatch):
     file = parquet([TYPED_DECISION])
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "d3-apple[eval]" in evaluate(file).err
+    assert "d3-apple[tables]" in evaluate(file).err

@@ -11,13 +11,11 @@ from typing import Any, Literal, Self
 from unicodedata import normalize
 
 from ..._core.errors import D3Warning, LimitError, RequestError, closest, naming
-from ..._core.limits import Limits
 from ..._core.questions import Question, as_text, parse_question, probabilities_of
 from ..._media import MediaOptions
 from ..._watch.trigger import is_number
-from ..tables.json_text import json_values
-from ..tables.request import OTHER_FIELDS, REQUEST_FIELDS, Request, make_request
-from ..tables.rows import Row
+from ..tables.request import OTHER_FIELDS, REQUEST_FIELDS, Request, decoded_fields, make_request
+from ..tables.rows import Row, RowFile
 
 _YES, _NO = ("yes", "true", "y", "1"), ("no", "false", "n", "0")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(?:\.0*)?")
@@ -27,9 +25,9 @@ _LABEL_FIELDS = ("expected", "gold")
 _DATA_SET_FIELDS = ("workflow", "split", "n_questions", "factors", "label_agreement")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Origin:
-    """A row of the file: its line, or in Parquet its number from 1."""
+    """A row of the file: its line, or in a workbook or Parquet its number from 1."""
 
     row: int
     id: str | int | None = None
@@ -77,7 +75,7 @@ class Label:
     spread: tuple[float, ...] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Case:
     """`request` holds only the questions that are valid and have a sound label."""
 
@@ -88,16 +86,34 @@ class Case:
     unlabelled: int = 0
 
 
-def read_case(row: Row, folder: Path, media: MediaOptions) -> Case:
+def read_cases(file: RowFile, media: MediaOptions, questions: dict[str, Any]) -> list[Case]:
+    """Every row, with `questions` added. Rows with just those and the same labels share memory."""
+    cases, alike = [], dict[object, Case]()
+    for row in file:
+        case = read_case(row, file.folder, media, questions)
+        if case.labelled.keys() <= questions.keys():
+            labels = tuple((key, label) for key, (_, label) in case.labelled.items())
+            first = alike.setdefault(labels, case)
+            request = replace(case.request, questions=first.request.questions)
+            case = replace(case, request=request, labelled=first.labelled)
+        cases.append(case)
+    return cases
+
+
+def read_case(
+    row: Row, folder: Path, media: MediaOptions, questions: dict[str, Any] | None = None
+) -> Case:
     """The row as a case. Its mistakes are not raised, but kept as its `problems`."""
     origin, limits = Origin.of(row), media.limits
     labels: dict[str, object] = {}
     try:
         if row.error:
             raise RequestError(row.error)
-        fields = _decoded(row.fields, limits)
-        labels = _labels(fields)
-        request = make_request(_request_fields(fields), folder, limits)
+        fields, added = decoded_fields(row.fields, limits), Request(questions=questions or {})
+        # A table's row may not have been labelled yet, which is no mistake.
+        if not (questions and row.cells and is_blank(fields["expected"])):
+            labels = _labels({"questions": questions, **fields})
+        request = make_request(_request_fields(fields), folder, limits, added=added)
         with suppress(LimitError):  # which is for the model to say, since a server has its own
             request.check_media(media)
     except RequestError as error:
@@ -154,29 +170,6 @@ def read_label(question: Question, value: object) -> Label:
     if spread and is_blank(value.get("label")):
         return Label(first_likeliest(spread), spread)
     return Label(_option(question, value.get("label"), by_key=True), spread)
-
-
-def _decoded(fields: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
-    """The fields, with those that hold JSON in a string decoded."""
-    decoded = dict(fields)
-    for name in ("questions", *_LABEL_FIELDS):
-        if isinstance(text := fields.get(name), str) and text.lstrip().startswith("{"):
-            with naming(name):
-                decoded[name] = _only_value(text, limits)
-    # Beside questions that are not encoded, a state that looks like JSON is just the user's text.
-    state = fields.get("state")
-    is_encoded = isinstance(fields.get("questions"), str) and isinstance(state, str)
-    if is_encoded and str(state).lstrip().startswith(("{", "[", '"')):
-        with suppress(RequestError):
-            decoded["state"] = _only_value(str(state), limits)
-    return decoded
-
-
-def _only_value(text: str, limits: Limits) -> Any:
-    (_, value), *rest = json_values(text, limits)
-    if rest:
-        raise RequestError("this holds more than one JSON value")
-    return value
 
 
 def _labels(fields: Mapping[str, Any]) -> dict[str, object]:

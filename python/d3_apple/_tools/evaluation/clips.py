@@ -48,6 +48,13 @@ class Clip:
     problems: tuple[Problem, ...] = ()
 
 
+class Look(NamedTuple):
+    time: float
+    end: float
+    probabilities: Mapping[str, float]
+    changed: Collection[str]  # the rules past the gate
+
+
 @dataclass
 class Recording:
     """It fills as the model looks, so a run that is stopped keeps what it has seen."""
@@ -63,23 +70,29 @@ class Recording:
     def problems(self) -> tuple[Problem, ...]:
         return (self.refusal,) if self.refusal else self.clip.problems
 
+    def add(self, look: Look) -> None:
+        for name, probability in look.probabilities.items():
+            self.looks.setdefault(name, []).append((look.time, probability))
+        self.changed.append(look.changed)
+        self.seconds = look.end
+
     def record(
         self, model: Model, rules: Mapping[str, Rule], settings: Settings, failures: RowFailures
-    ) -> Iterator[float]:
-        """Ask about each of `d3 watch`'s windows, and yield the seconds seen after each."""
+    ) -> Iterator[Look]:
+        """Ask about each of `d3 watch`'s windows that it does not hold yet."""
         if file := self.clip.file:
             scored = [name for name in rules if name in self.clip.spans]
             needed = {name: rules[name] for one in scored for name in lineage(rules, one)}
             evaluator = RuleEvaluator(model, needed, settings)
             try:
                 with failures.row(), closing(file.windows(evaluator.sampler)) as windows:
-                    for window in windows:
-                        answers = evaluator.ask(window, needed)
-                        for name, probability in evaluator.probabilities(answers).items():
-                            self.looks.setdefault(name, []).append((window.time, probability))
-                        self.changed.append(evaluator.sampler.changed(window))
-                        self.seconds = window.time + 1 / settings.rate
-                        yield self.seconds
+                    for number, window in enumerate(windows):
+                        changed = list(evaluator.sampler.changed(window))
+                        if number == len(self.changed):
+                            found = evaluator.probabilities(evaluator.ask(window, needed))
+                            end = window.time + 1 / settings.rate
+                            self.add(look := Look(window.time, end, found, changed))
+                            yield look
             except RequestError as error:
                 self.refusal = Problem(self.clip.origin, "refused", str(error), tuple(scored))
         self.finished = True

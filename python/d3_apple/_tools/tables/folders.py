@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -24,10 +24,11 @@ _KINDS: dict[str, MediaKind] = {
 }
 # Besides hidden names, which cover .DS_Store, ._*, .Trashes and .Spotlight-V100.
 _CLUTTER = re.compile(
-    r"""\..* | __MACOSX | Icon\r | Thumbs\.db | desktop\.ini | \$RECYCLE\.BIN | @eaDir
+    r"""\.(?!\.?\Z).* | __MACOSX | Icon\r | Thumbs\.db | desktop\.ini | \$RECYCLE\.BIN | @eaDir
       | System\ Volume\ Information | .*\.(?:aae|xmp|thm|app|photoslibrary)""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
+_ALL: tuple[MediaKind, ...] = ("image", "video")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -42,32 +43,40 @@ def is_folder_or_glob(name: str) -> bool:
 
 
 def media_files(
-    names: Iterable[str], kinds: Collection[MediaKind] = ("image", "video")
+    names: Sequence[str], kinds: Collection[MediaKind] = _ALL, *, only_media: bool = False
 ) -> list[str]:
     """Each name in turn: a file as it is, and a folder or glob as its files of those `kinds`.
 
     Folders are searched at every depth. A file comes once, under a path that starts as typed.
+    `only_media` leaves out named files of other kinds too, for what a shell made of a glob.
     """
     found: dict[str, None] = {}
     others = Counter[str]()
+    names = [name for name in names if not _CLUTTER.fullmatch(Path(name).name)] or names
     for name in names:
-        if not is_folder_or_glob(name):
-            if not os.path.basename(name).startswith("._"):  # noqa: PTH119 (a shell's .* has these)
-                found[name] = None
+        is_named = not is_folder_or_glob(name)
+        if is_named and not only_media:
+            found[name] = None
             continue
         files = []
-        for file in _expanded(name):
+        for file in [name] if is_named else _expanded(name):
             if media_kind(file) in kinds:
                 files.append(file)
             elif not media_kind(file):
                 others[Path(file).suffix.lower() or "no ending"] += 1
-        if not files:
-            raise RequestError(f"there are no {' or '.join(f'{k}s' for k in kinds)} in {name}")
+        if not files and not is_named and not (only_media and os.path.lexists(name)):
+            raise _none_in(name, kinds)
         found |= dict.fromkeys(sorted(files, key=natural_order))
+    if names and not found:
+        raise _none_in(" or ".join(names[:3]), kinds)
     if others:
         counts = ", ".join(f"{count:,} with {ending}" for ending, count in others.most_common(5))
         warnings.warn(f"files that are not media are left out: {counts}", D3Warning, stacklevel=1)
     return list(found)
+
+
+def _none_in(name: str, kinds: Collection[MediaKind]) -> RequestError:
+    return RequestError(f"there are no {' or '.join(f'{kind}s' for kind in kinds)} in {name}")
 
 
 def natural_order(path: str) -> str:

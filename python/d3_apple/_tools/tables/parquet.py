@@ -1,113 +1,79 @@
-"""Opening a labelled file: anything that `d3 ask` reads, or Parquet."""
+"""Parquet files, a batch of rows at a time."""
 
-import base64
 import datetime
 import itertools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..._core.errors import D3Error, D3Warning, RequestError
+from ..._core.errors import RequestError
 from ..._core.files import as_named
-from ..._core.limits import Limits
 from .cells import Spool, as_string, plain
-from .rows import SHEET_SUFFIXES, Row, RowFile, read_rows
+from .table import Record, Table
+from .writing import WriteRow, require_library
 
-_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-_BATCH_ROWS = 1024
+_BATCH_ROWS, _BUFFER_BYTES = 1024, 2**16
 _GROUP_ROWS, _GROUP_BYTES = 8 * _BATCH_ROWS, 2**24
 
 
-class ParquetRows(RowFile):
-    def place(self, row: Row) -> str:
-        return f"{self.name}, row {row.line}"
+def read_parquet(source: str) -> Table:
+    require_library("pyarrow", "Parquet")
+    records = _Records(source)
+    arrow = records.arrow
+    return Table(arrow.schema_arrow.names, records, arrow.metadata.num_rows, arrow=arrow)
 
 
-def open_table(source: str, limits: Limits) -> RowFile:
-    suffix = Path(source).suffix.lower()
-    if suffix in SHEET_SUFFIXES:
-        raise RequestError(f"{source}: a spreadsheet is not read; write JSON Lines or Parquet")
-    if suffix not in _PARQUET_SUFFIXES:
-        return read_rows(source, limits)
-    rows = [Row(number, _plain(fields)) for number, fields in enumerate(_records(source), start=1)]
-    if not rows:
-        raise RequestError(f"{source} is empty")
-    return ParquetRows(source, as_named(source).absolute().parent, rows, True, len(rows))
-
-
-def _records(source: str) -> list[dict[str, Any]]:
-    try:
-        import pyarrow
+class _Records:
+    def __init__(self, source: str) -> None:
         import pyarrow.parquet
-    except ImportError as error:
-        raise D3Error("Parquet needs the eval extra: pip install 'd3-apple[eval]'") from error
-    try:
-        # Opened here, since Arrow would take a name such as s3://... for a place to connect to.
-        with as_named(source).open("rb") as file:
-            table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
-        records: list[dict[str, Any]] = table.to_pylist(maps_as_pydicts="strict")
-    except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
-        if reason := getattr(error, "strerror", None):
-            raise RequestError(f"cannot read {source}: {reason}") from None
-        raise RequestError(f"{source} is damaged, or is not Parquet; write it again") from None
-    for column in table.schema:
-        if column.name in ("state", "questions") and pyarrow.types.is_struct(column.type):
-            warnings.warn(
-                f"{column.name} is a struct column, which gives each row the keys and options of "
-                "all rows; if they differ, store state and questions as JSON text",
-                D3Warning,
-                stacklevel=1,
+
+        self._source = source
+        with self._reading():
+            # Opened here, since Arrow would take a name such as s3://... for a place to connect to.
+            weakref.finalize(self, (file := as_named(source).open("rb")).close)
+            self.arrow = pyarrow.parquet.ParquetFile(
+                file, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
-    return records
+
+    def __iter__(self) -> Iterator[Record]:
+        numbers = itertools.count(1)
+        with self._reading():
+            for batch in _read_batches(self.arrow):
+                for cells in zip(*map(_values, batch.columns), strict=True):
+                    yield Record(next(numbers), cells)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        import pyarrow
+
+        try:
+            yield
+        except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
+            if reason := getattr(error, "strerror", None):
+                raise RequestError(f"cannot read {self._source}: {reason}") from None
+            advice = "is damaged, or is not Parquet; write it again"
+            raise RequestError(f"{self._source} {advice}") from None
 
 
-def _plain(fields: dict[str, Any]) -> dict[str, Any]:
-    """The row as JSON would hold it. Parquet writes a null wherever a row lacks a key."""
-    fields = _without_nulls(fields)
-    if isinstance(questions := fields.get("questions"), dict):
-        fields["questions"] = {
-            key: _without_nulls(question) if isinstance(question, dict) else question
-            for key, question in _without_nulls(questions).items()
-        }
-    for name in fields.keys() & {"images", "videos"}:
-        given = fields[name]
-        fields[name] = [
-            _media_item(item) for item in (given if isinstance(given, list) else [given])
-        ]
-    return {name: _json_value(value) for name, value in fields.items()}
+def _read_batches(arrow: Any) -> Iterator[Any]:
+    """Fewer rows at a time if they are large, as they are with images in them."""
+    about = arrow.metadata
+    size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    rows = max(1, min(_BATCH_ROWS, _GROUP_BYTES * about.num_rows // max(1, size)))
+    yield from filter(len, arrow.iter_batches(rows, use_threads=False))
 
 
-def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _media_item(value: object) -> object:
-    """A path, or embedded bytes as a data URL. The Hub's data sets store both in one struct."""
-    if isinstance(value, dict):
-        value = value.get("bytes") or value.get("path")
-    if isinstance(value, bytes):
-        return f"data:application/octet-stream;base64,{base64.b64encode(value).decode()}"
-    return value
-
-
-def _json_value(value: object) -> object:
-    if isinstance(value, dict):
-        return {str(key): _json_value(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_json_value(item) for item in value]
-    if isinstance(
-        value, bytes
-    ):  # text from a writer that does not mark it; stray bytes are refused
-        return value.decode(errors="surrogateescape")
-    return value if isinstance(value, str | int | float | None) else str(value)  # dates, decimals
+def _values(column: Any) -> list[Any]:
+    try:
+        return list(column.to_pylist(maps_as_pydicts="strict"))
+    except (ValueError, OverflowError):  # a time that Python cannot hold, such as in nanoseconds
+        return list(column.cast("string").to_pylist())
 
 
 @contextmanager
-def writing(
-    path: Path, columns: Sequence[str], arrow: Any = None
-) -> Iterator[Callable[[Sequence[Any]], None]]:
+def writing(path: Path, columns: Sequence[str], arrow: Any = None) -> Iterator[WriteRow]:
     """The rows wait on disk, since a column's type is known only after its last cell.
 
     `arrow` is the `ParquetFile` that the first columns came from. They are copied from it, since
@@ -143,9 +109,7 @@ def writing(
 def _batches(rows: Iterator[list[Any]], fields: list[Any], arrow: Any) -> Iterator[list[Any]]:
     import pyarrow
 
-    sources: Iterator[Any] = itertools.repeat(())
-    if arrow:
-        sources = arrow.iter_batches(_BATCH_ROWS, use_threads=False)
+    sources: Iterator[Any] = _read_batches(arrow) if arrow else itertools.repeat(())
     for source in sources:
         if not (batch := list(itertools.islice(rows, len(source) or _BATCH_ROWS))):
             return

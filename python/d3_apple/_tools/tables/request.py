@@ -5,14 +5,16 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..._core.errors import D3Warning, RequestError, closest
+from ..._core.errors import D3Warning, RequestError, closest, naming
 from ..._core.limits import Limits
 from ..._core.questions import check_value, parse_questions
 from ..._media import MediaOptions, plan_media
+from .json_text import json_values
 
 if TYPE_CHECKING:
     from ..._core.types import Response
@@ -117,11 +119,11 @@ def _questions(given: object, added: Mapping[str, Any]) -> dict[str, Any]:
         if key in added:
             raise RequestError(f"the question id {key!r} is also a flag's; rename it")
         if isinstance(question, dict):
-            _check_spelling(key, question)
+            check_spelling(key, question)
     return {**given, **added}
 
 
-def _check_spelling(key: str, question: Mapping[str, Any]) -> None:
+def check_spelling(key: str, question: Mapping[str, Any]) -> None:
     absent = [name for name in _QUESTION_FIELDS if name not in question]
     for name in question:
         if name in _QUESTION_FIELDS:
@@ -130,6 +132,14 @@ def _check_spelling(key: str, question: Mapping[str, Any]) -> None:
             raise RequestError(f"question {key!r}: unknown field {name!r}; did you mean {meant!r}?")
         # The reference runtime ignores such fields, so files that hold them must still run.
         warnings.warn(f"the field {name!r} of a question is ignored", D3Warning, stacklevel=1)
+
+
+def media_paths(fields: Mapping[str, Any], folder: Path) -> list[str]:
+    """The files that a row names, if it names them soundly."""
+    with suppress(RequestError):
+        media = [*_media(fields, "images", folder), *_media(fields, "videos", folder)]
+        return [item for item in media if not (_URL.match(item) or _DATA_URL.match(item))]
+    return []
 
 
 def _media(fields: Mapping[str, Any], name: str, folder: Path) -> list[str]:
@@ -144,3 +154,26 @@ def _media(fields: Mapping[str, Any], name: str, folder: Path) -> list[str]:
         else str(folder / os.path.expanduser(item))  # noqa: PTH111 (Path's raises for "~name")
         for item in media
     ]
+
+
+def decoded_fields(fields: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
+    """The fields, with those that hold JSON in a string decoded."""
+    decoded = dict(fields)
+    for name in ("questions", "expected", "gold"):
+        if isinstance(text := fields.get(name), str) and text.lstrip().startswith("{"):
+            with naming(name):
+                decoded[name] = _only_value(text, limits)
+    # Beside questions that are not encoded, a state that looks like JSON is just the user's text.
+    state = fields.get("state")
+    is_encoded = isinstance(fields.get("questions"), str) and isinstance(state, str)
+    if is_encoded and str(state).lstrip().startswith(("{", "[", '"')):
+        with suppress(RequestError):
+            decoded["state"] = _only_value(str(state), limits)
+    return decoded
+
+
+def _only_value(text: str, limits: Limits) -> Any:
+    (_, value), *rest = json_values(text, limits)
+    if rest:
+        raise RequestError("this holds more than one JSON value")
+    return value

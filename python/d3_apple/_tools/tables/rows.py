@@ -9,21 +9,21 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..._core.errors import RequestError
-from ..._core.files import as_named, checked_text, read_lines, source_name
+from ..._core.files import as_named, checked_text, is_stream, read_lines, source_name
 from ..._core.limits import Limits
 from .json_text import TextError, json_items, json_values
+from .table import Table
+from .writing import OTHER_WORKBOOKS, TABLE_SUFFIXES
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _YAML_SUFFIXES = (".yaml", ".yml")
-_WORKBOOK_SUFFIXES = (".xls", ".xlsx", ".numbers")
-SHEET_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES)
-GIVE_INSTEAD = "give the rows as JSON Lines, JSON or YAML"
+REQUEST_SUFFIXES = (".json", *_LINES_SUFFIXES, *_YAML_SUFFIXES)
 # Names with a bare delimiter between them, as prose has not, and nothing that opens JSON or YAML.
 _CSV_HEADER = re.compile(r'(?![{\[#%-])[^:,;\t\n]*([,;\t])(?:"|[^\W\d])[^:\n]*\n')
 _SNIFFED_CHARACTERS, _SNIFFED_ROWS = 2**16, 5
@@ -36,41 +36,60 @@ class Row:
     line: int
     fields: dict[str, Any]
     error: str | None = None
+    cells: Sequence[Any] = ()  # in a table
 
 
 @dataclass(frozen=True)
 class RowFile:
-    """An open file. Iterate over it once; JSON Lines are read only as they are asked for."""
+    """An open file. Unless it is a table, iterate over it once: JSON Lines are read when needed."""
 
     name: str
     folder: Path  # what its media paths are relative to
     rows: Iterable[Row]
     many: bool  # whether it is a list of rows, even of one, and not a single object
     total: int | None  # unknown for a pipe
+    path: Path | None = None  # if it is one file on disk
+    table: Table | None = None
+
+    @property
+    def is_of_media(self) -> bool:
+        return self.table is not None and self.table.unit == "file"
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
 
     def place(self, row: Row) -> str:
-        return f"{self.name}, line {row.line}" if self.many else self.name
+        if self.is_of_media:
+            return str(row.cells[0])
+        unit = self.table.unit if self.table else "line"
+        return f"{self.name}, {unit} {row.line}" if self.many else self.name
 
 
-def read_rows(source: str | os.PathLike[str], limits: Limits) -> RowFile:
-    """Open a file, or standard input for "-". An error that leaves no row readable is raised."""
-    name, path, lines = source_name(source), as_named(source), read_lines(source)
+def file_on_disk(source: str | os.PathLike[str]) -> Path | None:
+    is_file = source_name(source) == os.fspath(source) and (path := as_named(source)).is_file()
+    return path.absolute() if is_file and not is_stream(path) else None
+
+
+def read_rows(
+    source: str | os.PathLike[str], limits: Limits, lines: Iterator[str] | None = None
+) -> RowFile:
+    """Open a file, or standard input for "-". An error that leaves no row readable is raised.
+
+    `lines` are its lines, if it is open already.
+    """
+    name, lines = source_name(source), lines or read_lines(source)
     head = _first_two(lines)
     filled = [line for line in map(_bare, head) if line]
-    on_disk = name == os.fspath(source) and path.is_file() and not path.is_relative_to("/dev")
-    folder = path.absolute().parent if on_disk else Path.cwd()
-    suffix = path.suffix.lower()
+    path, suffix = file_on_disk(source), Path(source).suffix.lower()
+    folder = path.parent if path else Path.cwd()
     if filled and suffix not in _YAML_SUFFIXES and _are_json_lines(filled, suffix):
-        total = sum(1 for line in read_lines(source) if _bare(line)) if on_disk else None
-        return RowFile(name, folder, _line_rows(itertools.chain(head, lines), limits), True, total)
+        total = sum(1 for line in read_lines(source) if _bare(line)) if path else None
+        streamed = _line_rows(itertools.chain(head, lines), limits)
+        return RowFile(name, folder, streamed, True, total, path)
     text = "".join([*head, *lines])
     is_json = suffix == ".json" or _bare(text).startswith(("{", "["))
-    if not is_json and (suffix in SHEET_SUFFIXES or is_csv(text)):
-        kind = "a spreadsheet" if suffix in _WORKBOOK_SUFFIXES else "CSV"
-        raise RequestError(f"{name}: {kind} is not read; {GIVE_INSTEAD}")
+    if not is_json and (suffix in (*TABLE_SUFFIXES, *OTHER_WORKBOOKS) or is_csv(text)):
+        raise RequestError(f"{name} holds a table, but is read as JSON Lines, JSON or YAML")
     checked_text(text, name)
     try:
         read = _json_rows if is_json and suffix not in _YAML_SUFFIXES else _yaml_rows
@@ -79,7 +98,7 @@ def read_rows(source: str | os.PathLike[str], limits: Limits) -> RowFile:
         raise RequestError(f"{name}, line {error.line}: {error}") from None
     if not rows:
         raise RequestError(f"{name} is empty")
-    return RowFile(name, folder, rows, many, len(rows))
+    return RowFile(name, folder, rows, many, len(rows), path)
 
 
 def is_csv(text: str) -> bool:

@@ -4,15 +4,19 @@ import datetime
 import functools
 import itertools
 import math
+import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from ..._core.errors import D3Warning, RequestError
-from .cells import Formatted, as_string, is_dated
+from ..._core.errors import D3Error, D3Warning, RequestError
+from ..._core.files import as_named
+from .cells import Formatted, Uncalculated, as_string, is_dated
+from .table import HEAD_ROWS, Record, Table, extent, folded, has_columns, header_place, table_of
+from .writing import WriteRow, require_library
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1_048_576, 16_384, 32_767
 WRITE_INSTEAD = "write .csv or .parquet"
@@ -22,11 +26,111 @@ _DATE_FORMATS = {
     datetime.time: "hh:mm:ss",
     datetime.timedelta: "[h]:mm:ss",
 }
+# How XLSX spells a control character, or the start of text that only looks like such a spelling.
+_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _CREATED = datetime.datetime(2000, 1, 1)  # so that the same rows make the same bytes
 
 
+def read_workbook(source: str, wanted: Collection[str], sheet: str | None) -> Table:
+    """The `sheet`, or else the first one with the `wanted` columns, or else with anything."""
+    require_library("openpyxl", "XLSX")
+    with ExitStack() as cleanup:
+        cleanup.enter_context(_reading(source))
+        book = _Workbook(as_named(source), cleanup)
+        heads = {
+            title: head
+            for title in book.titles(sheet)
+            if (head := list(itertools.islice(book.records(title), HEAD_ROWS)))
+        }
+        if not heads:
+            raise RequestError(f"{source} is empty")
+        suited = (t for t, head in heads.items() if any(has_columns(r.cells, wanted) for r in head))
+        title = next(suited, next(iter(heads)))
+        if others := ", ".join(repr(other) for other in heads if other != title):
+            message = f"{source}: only the sheet {title!r} is read; --sheet picks {others}"
+            warnings.warn(message, D3Warning, stacklevel=1)
+        return table_of(source, book.records(title), header_place(heads[title], wanted))
+
+
 @contextmanager
-def writing(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Sequence[Any]], None]]:
+def _reading(source: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about parts that we never read
+            yield
+    except D3Error:
+        raise
+    except Exception as error:  # openpyxl lets through whatever its parsers raise
+        if reason := getattr(error, "strerror", None):
+            raise RequestError(f"cannot read {source}: {reason}") from None
+        advice = "is damaged, has a password, or is not XLSX; save it again"
+        raise RequestError(f"{source} {advice}") from None
+
+
+class _Workbook:
+    def __init__(self, path: Path, cleanup: ExitStack) -> None:
+        self._path, self._cleanup = path, cleanup
+        self._values = self._open(data_only=True)
+
+    def _open(self, *, data_only: bool) -> Any:
+        import openpyxl
+
+        file = self._cleanup.enter_context(self._path.open("rb"))
+        book = openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
+        return self._cleanup.enter_context(closing(book))
+
+    def titles(self, typed: str | None) -> list[str]:
+        sheets = self._values.worksheets
+        if typed is None:
+            return [sheet.title for sheet in sheets if sheet.sheet_state == "visible"]
+        if found := [sheet.title for sheet in sheets if folded(sheet.title) == folded(typed)]:
+            return found[:1]
+        titles = ", ".join(repr(sheet.title) for sheet in sheets)
+        raise RequestError(f"{self._path} has no sheet {typed!r}; it has {titles}")
+
+    def records(self, title: str) -> Iterator[Record]:
+        """The rows that hold something."""
+        from openpyxl.cell.read_only import EMPTY_CELL
+
+        formulas = self._formulas(title)
+        for number, row in self._rows(self._values, title):
+            cells = list(map(_cell, row))
+            # Only a second reading tells an empty cell with a style from a formula with no value.
+            if any(c.value is None and c is not EMPTY_CELL and c.data_type == "n" for c in row):
+                for place, cell in enumerate(next(twin for n, twin in formulas if n == number)):
+                    if (
+                        cell.data_type == "f"
+                        and cells[place] is None
+                        and row[place].data_type == "n"
+                    ):
+                        cells[place] = Uncalculated(getattr(cell.value, "text", cell.value))
+            if extent(cells):
+                yield Record(number, cells)
+
+    def _formulas(self, title: str) -> Iterator[tuple[int, Any]]:
+        yield from self._rows(self._open(data_only=False), title)
+
+    def _rows(self, book: Any, title: str) -> Iterator[tuple[int, Any]]:
+        book[title].reset_dimensions()  # Some programs state a size of one cell.
+        return enumerate(self._cleanup.enter_context(closing(book[title].iter_rows())), start=1)
+
+
+def _cell(cell: Any) -> Any:
+    if isinstance(value := cell.value, str):
+        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
+    if value is None or isinstance(value, bool) or (pattern := cell.number_format) == "General":
+        return value
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time.min:
+        value = value if "h" in pattern.lower() else value.date()
+    return Formatted(value, pattern)
+
+
+def is_too_long(cell: Any) -> bool:
+    return len(as_string(cell)) > MOST_CHARACTERS
+
+
+@contextmanager
+def writing(path: Path, columns: Sequence[str]) -> Iterator[WriteRow]:
     import xlsxwriter
 
     if len(columns) > MOST_COLUMNS:

@@ -60,10 +60,10 @@ def yaml_documents(text: str, limits: Limits) -> list[yaml.Node]:
     return [node for node in documents if node.value != ""]
 
 
-def yaml_value(node: yaml.Node, limits: Limits) -> Any:
-    """One request, or one row of a data set, as JSON would give it."""
+def yaml_value(node: yaml.Node, limits: Limits, path: _Path = ()) -> Any:
+    """One request or row, or the part of one at `path`, as JSON would give it."""
     try:
-        return _value(node, ())
+        return _value(node, path)
     except RecursionError:  # aliases can nest deeper than the text does
         raise TextError(too_deep(limits), line_of(node)) from None
 
