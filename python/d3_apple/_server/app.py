@@ -83,6 +83,7 @@ def make_app(service: Service, pipeline: Pipeline, pace: Pace, settings: Setting
     opening = {
         **health,
         "backend": service.model.backend,
+        "question_types": card["question_types"],
         "body_bytes": service.limits.body_bytes,
         **examples_for(service.is_sample),
     }

@@ -118,6 +118,8 @@ components:
               - $ref: "#/components/schemas/Choice"
               - $ref: "#/components/schemas/Noul"
               - $ref: "#/components/schemas/Score"
+              - $ref: "#/components/schemas/Box"
+              - $ref: "#/components/schemas/Track"
         images:
           type: [array, "null"]
           items: {$ref: "#/components/schemas/File"}
@@ -167,6 +169,22 @@ components:
           minItems: 2
           maxItems: 10
           uniqueItems: true
+    Box:
+      type: object
+      description: Where something is. Only for a model whose `question_types` has it.
+      required: [type, instructions]
+      properties:
+        type: {const: box}
+        instructions: {type: string, description: What to find.}
+        at: {type: [number, "null"], minimum: 0, description: Seconds into the one video.}
+    Track:
+      type: object
+      description: Where something is all through the one video. Only for a model that has it.
+      required: [type, instructions]
+      properties:
+        type: {const: track}
+        instructions: {type: string, description: What to follow.}
+        rate: {type: [integer, "null"], minimum: 1, default: 1, description: "Boxes a second: 1 or 2."}
     File:
       description: A base64 data URL, or base64 alone. No path is read and no URL is fetched.
       anyOf:
@@ -209,6 +227,8 @@ components:
               - $ref: "#/components/schemas/ChoiceAnswer"
               - $ref: "#/components/schemas/NoulAnswer"
               - $ref: "#/components/schemas/ScoreAnswer"
+              - $ref: "#/components/schemas/BoxAnswer"
+              - $ref: "#/components/schemas/TrackAnswer"
         usage:
           type: object
           required: [input_tokens, output_tokens]
@@ -247,6 +267,36 @@ components:
         probabilities: {$ref: "#/components/schemas/Probabilities"}
         confidence: {$ref: "#/components/schemas/Confidence"}
         legend: {type: object, additionalProperties: {type: string}}
+    Located:
+      type: object
+      required: [box, confidence]
+      properties:
+        box:
+          type: object
+          description: Fractions of the image's height and width, from its top left corner.
+          required: [top, bottom, left, right]
+          additionalProperties: {type: number, minimum: 0, maximum: 1}
+        confidence:
+          $ref: "#/components/schemas/Probability"
+          description: That the box overlaps the true one with an IoU of 0.5 or more.
+        time: {type: number, description: Seconds into the video.}
+    BoxAnswer:
+      $ref: "#/components/schemas/Located"
+      required: [type]
+      properties:
+        type: {const: box}
+    TrackAnswer:
+      type: object
+      required: [type, track]
+      properties:
+        type: {const: track}
+        track:
+          type: array
+          items:
+            $ref: "#/components/schemas/Located"
+            required: [time, visible]
+            properties:
+              visible: {$ref: "#/components/schemas/Probability", description: That it is in view.}
     Models:
       type: object
       required: [models]
@@ -262,6 +312,7 @@ components:
               release_date: {type: string, format: date, description: The date of its files here.}
               max_input_tokens: {type: integer}
               modalities: {type: array, items: {type: string}}
+              question_types: {type: array, items: {type: string}}
     Health:
       type: object
       required: [status, model, authentication]

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from d3_apple._sample import DEMO_IMAGE, DEMO_TEXT, DEMO_VIDEO, NOTICE, TEXT_QUESTIONS, scenes
 from support.browser import launched, watched
+from support.media import MEDIA
 from support.serving import PATIENCE, b64, close_to, png, serving
 
 AWKWARD = "<img src=x onerror=alert(1)> it's \"$HOME\" `id` \\n é 🙂 \x7f\nEOF\n'''"
@@ -101,6 +102,47 @@ def test_dropping_choosing_and_removing_files(page, sample_url):
     page.set_input_files("#picker", {"name": "a.png", "mimeType": "image/png", "buffer": b"text"})
     expect(page.locator("#problem")).to_contain_text("images[0]: this is not a JPEG")
     expect(page.locator(".verdict")).to_have_text(["", ""])
+
+
+def test_boxes_are_drawn_over_the_picture_and_the_clip(page, ultra_model, sample_url):
+    def drawn(media):
+        """The outline as fractions of a square picture, which is centred in its element."""
+        frame, outline = (page.locator(one).bounding_box() for one in (media, ".outline"))
+        side = frame["height"]
+        left = (outline["x"] - frame["x"] - (frame["width"] - side) / 2) / side
+        top = (outline["y"] - frame["y"]) / side
+        return [top, top + outline["height"] / side, left, left + outline["width"] / side]
+
+    visit(page, sample_url)
+    expect(page.locator("#add [value=box]")).to_be_hidden()
+    box, image = (
+        {"type": "box", "instructions": "the ball"},
+        png(scenes.image(1, "red", (256, 256))),
+    )
+    with serving(ultra_model) as url:
+        visit(page, url)
+        page.fill("#state", "")
+        while page.locator(".question").count():
+            page.locator(".question .heading .remove").first.click()
+        page.click("#add [value=box]")
+        page.fill(".instructions", box["instructions"])
+        expect(page.locator(".error")).to_have_text("a box question needs an image")
+        page.set_input_files("#picker", {"name": "a.png", "mimeType": "image/png", "buffer": image})
+        expect(page.locator(".outline")).to_be_visible()
+        expected = ultra_model.system_one("", {"q": box}, [image])["answers"]["q"]["box"]
+        assert drawn("#files img") == pytest.approx(list(expected.values()), abs=0.005)
+
+        page.click("#files .remove")
+        page.fill(".at input", "0")
+        page.set_input_files("#picker", MEDIA / "no_count.webm")  # which every browser plays
+        expect(page.locator(".found")).to_contain_text(" s")
+        expect(page.locator(".outline")).to_be_visible()
+        expect(page.locator("#files video")).to_have_js_property("paused", True)
+        page.click("#add [value=track]")
+        page.locator(".instructions").last.fill("the ball")
+        expect(page.locator(".verdict").last).to_contain_text("in view")
+        expect(page.locator("#files video")).to_have_js_property("paused", False)
+        expect(page.locator(".outline")).to_have_count(2)
 
 
 def test_the_camera_keeps_asking_until_it_is_switched_off(page, sample_url):

@@ -17,6 +17,7 @@ export function showAnswer({ card, rows, names }, answer, error) {
     $(".probability", row).textContent = figure;
   }
   $(".verdict", card).textContent = answer ? verdictOf(answer, names, best) : "";
+  $(".found", card).textContent = answer?.box ? edgesOf(answer) : "";
   say($(".error", card), error);
 }
 
@@ -40,6 +41,13 @@ export function showCost(cost) {
 
 const milliseconds = (value) => value.toFixed(value < 10 ? 1 : 0);
 
+const percent = (share) => `${Math.round(100 * share)}%`;
+
+function edgesOf({ box: { top, bottom, left, right }, time }) {
+  const when = time === undefined ? "" : ` at ${time.toFixed(2)} s`;
+  return `${percent(left)}–${percent(right)} across, ${percent(top)}–${percent(bottom)} down${when}`;
+}
+
 function probabilitiesOf(answer, names) {
   if (answer.type === "noul") return [answer.noul, 1 - answer.noul];
   return names.map((name, level) => answer.probabilities[answer.type === "score" ? level : name]);
@@ -47,6 +55,10 @@ function probabilitiesOf(answer, names) {
 
 function verdictOf(answer, names, best) {
   if (answer.type === "noul") return ["yes", "no"][best];
+  if (answer.box) return `${percent(answer.confidence)} confident`;
+  if (answer.track) {
+    return `in view ${answer.track.filter(({ visible }) => visible >= 0.5).length} of ${answer.track.length} times`;
+  }
   if (answer.type === "choice") return answer.choice;
   return `${answer.score.toFixed(2)} of ${names.length - 1}`;
 }

@@ -10,6 +10,12 @@ const attached = new Map(); // from a thumbnail to its file
 export const attachedMedia = (kind) =>
   [...attached.values()].filter((file) => file.kind === kind).map((file) => file.media);
 
+/** The element that shows the first file of a kind: null if the browser cannot, undefined if none. */
+export function previewOf(kind) {
+  const [thumbnail] = [...attached].find(([, file]) => file.kind === kind) ?? [];
+  return thumbnail && $("img, video", thumbnail);
+}
+
 export function attach({ name, type, base64 }) {
   const kind = type.startsWith("video/") || VIDEO_NAME.test(name) ? "video" : "image";
   const media = new Media(/^\w+\/[\w.+-]+$/.test(type) ? type : "application/octet-stream", base64);

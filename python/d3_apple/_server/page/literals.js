@@ -26,6 +26,7 @@ export function literal(value, style = {}, indent = "") {
   const { none, step, media } = { ...JSON_STYLE, ...style };
   if (value === null) return none;
   if (typeof value === "string") return quote(value);
+  if (typeof value === "number") return String(value);
   if (value instanceof Media) return media(value);
   const inner = (item) => literal(item, style, indent + step);
   const [open, items, close] = Array.isArray(value)

@@ -2,6 +2,7 @@
 
 import { showAnswer, showCost } from "./answers.js";
 import { ask, base } from "./api.js";
+import { showBoxes } from "./boxes.js";
 import { cameraIsOn, cameraMedia, startCamera, stopCamera } from "./camera.js";
 import { watchCode } from "./code.js";
 import { $, element, press, say } from "./dom.js";
@@ -37,10 +38,14 @@ async function askOnce() {
   } catch (error) {
     problem = error.message;
   }
+  const located = [];
   for (const card of cards) {
     const error = card.error ?? result.errors.get(card.id);
-    showAnswer(card, error ? null : result.answers.get(card.id), error);
+    const answer = error ? null : result.answers.get(card.id);
+    showAnswer(card, answer, error);
+    if (answer?.box || answer?.track) located.push({ ...card, answer });
   }
+  showBoxes(located);
   showCost(result.cost);
   say($("#problem"), inputProblem ?? problem);
 }
@@ -78,6 +83,7 @@ document.title = $("#model").textContent = opening.model;
 $("#backend").textContent = `on ${opening.backend}`;
 say($("#notice"), opening.notice);
 $("#key-row").hidden = !opening.authentication;
+for (const button of $("#add").children) button.hidden = !opening.question_types.includes(button.value);
 
 for (const example of opening.examples) {
   const button = $("#examples").appendChild(element("button", { textContent: example.title }));

@@ -2,7 +2,8 @@
 
 import { $, fromTemplate } from "./dom.js";
 
-const KINDS = { choice: "Choice", noul: "Yes / no", score: "Score" };
+const KINDS = { choice: "Choice", noul: "Yes / no", score: "Score", box: "Box", track: "Track" };
+const TARGET_FIELDS = { box: "at", track: "rate" };
 const BLANKS = { choice: { "": null }, noul: {}, score: ["low", "medium", "high"] };
 const list = $("#questions");
 
@@ -25,11 +26,15 @@ export function readQuestions() {
       score: names,
     }[type];
     const question = new Map([["type", type], ["instructions", $(".instructions", card).value]]);
-    if (type !== "noul" || criteria.size) question.set("criteria", criteria);
+    const field = TARGET_FIELDS[type];
+    const number = field && $(`.${field} input`, card).value;
+    if (number) question.set(field, Number(number));
+    if (criteria && (type !== "noul" || criteria.size)) question.set("criteria", criteria);
 
     let error = null;
     if (!id || seen.has(id)) error = "Give this question an id of its own.";
-    else if (!names.length) error = "Name at least one option.";
+    else if (field && !question.get("instructions").trim()) error = "Say what to find.";
+    else if (!field && !names.length) error = "Name at least one option.";
     else if (new Set(names).size < names.length) error = "Two options have the same name.";
     seen.add(id);
     return { card, id, question, rows, names, error };
@@ -64,12 +69,14 @@ function card(id, { type, instructions, criteria }) {
   $(".kind", card).textContent = KINDS[type];
   $(".id", card).value = id;
   $(".instructions", card).value = instructions;
+  if (type in TARGET_FIELDS) $(".instructions", card).placeholder = "What to find";
   if (type === "score") $(".more", card).textContent = "+ Level";
   $(".options", card).append(...pairsOf(type, criteria).map((pair) => option(type, ...pair)));
   return card;
 }
 
 function pairsOf(type, criteria) {
+  if (type in TARGET_FIELDS) return [];
   if (type === "noul") return [["yes", criteria?.true], ["no", criteria?.false]];
   return type === "score" ? criteria.map((level) => [level]) : Object.entries(criteria);
 }

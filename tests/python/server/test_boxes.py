@@ -1,0 +1,67 @@
+"""`box` and `track` through a server."""
+
+import httpx
+import jsonschema
+import numpy as np
+import pytest
+
+import d3_apple
+from d3_apple import Video
+from d3_apple._host import scheduler
+from support.cases import QUESTIONS, STATE, noise
+from support.media import MEDIA
+from support.serving import PATIENCE, data_url, png, serving
+
+BOX = {"type": "box", "instructions": "the parcel"}
+TRACK = {"type": "track", "instructions": "the parcel"}
+IMAGE = noise(1, 256, 256)
+
+
+@pytest.fixture(scope="module")
+def client(ultra_model):
+    with (
+        serving(ultra_model) as url,
+        httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def remote(client):
+    with d3_apple.load(str(client.base_url)) as model:
+        yield model
+
+
+def test_the_description_covers_them(client):
+    questions = {"a": BOX, "b": BOX | {"at": 0}, "c": TRACK | {"rate": 1}}
+    frames = [data_url(png(frame)) for frame in noise(2, 2, 32, 32)]
+    request = {"questions": questions, "images": [data_url(png(IMAGE))], "videos": [frames]}
+    response, description = client.post("/v1/systemone", json=request), client.get("/openapi.json")
+    for name, value in {"Request": request, "Response": response.json()}.items():
+        jsonschema.validate(value, {"$ref": f"#/components/schemas/{name}", **description.json()})
+
+
+@pytest.mark.parametrize(
+    "video",
+    [MEDIA / "one.mp4", Video(noise(2, 40, 32, 32), np.arange(40) / 20)],
+    ids=["file", "frames"],
+)
+def test_a_remote_model_answers_as_a_local_one(remote, ultra_model, monkeypatch, video):
+    monkeypatch.setattr(scheduler, "TURN_TOKENS", 1000)  # so that the windows take turns
+    questions = {
+        "track": TRACK | {"rate": 2},
+        "no image": BOX,
+        "late": QUESTIONS["late"],
+        "box": BOX | {"at": 0.2},
+    }
+    expected = ultra_model.system_one(STATE, questions, videos=[video])
+    assert remote.system_one(STATE, questions, videos=[video]) == expected
+
+
+def test_a_server_tells_its_types(remote, ultra_model, url):
+    assert remote.info.question_types == ultra_model.info.question_types
+    assert remote.info.joint_answers
+    refusal = httpx.post(
+        f"{url}/v1/systemone", json={"state": "", "questions": {"q": BOX}}, trust_env=False
+    )
+    assert (refusal.status_code, "d3-turbo" in refusal.json()["error"]) == (422, True)
