@@ -53,6 +53,19 @@ def test_a_fit_is_reported_written_and_used(d3, cases):
     assert f"refund: kept a temperature of {found['temperature']:.3g}" in table
 
 
+def test_a_table_gives_the_same_fit(d3, cases):
+    rows = map(json.loads, cases.read_text().splitlines())
+    lines = [f"{row['state']};{'Yes' if row['expected'] else 'no'}" for row in rows]
+    Path("cases.csv").write_text("\n".join(["Text;Refund", *reversed(lines)]), "utf-8-sig")
+    table = ("cases.csv", "--column", "text", "--noul", REFUND["instructions"], "--label", "refund")
+
+    def temperature(*arguments):
+        done = d3("calibrate", *arguments, "-o", "fit.json", *MODEL, "--json")
+        return json.loads(done.out)["questions"][0]["temperature"]
+
+    assert 2 < temperature(*table) == pytest.approx(temperature(cases), abs=1e-3)
+
+
 def test_bad_rows_are_listed_and_left_out(d3, cases):
     first, second, *_ = cases.read_text().splitlines()
     rows = [first, second.replace("refund?", "call?"), "{oops", first.replace("false", '"perhaps"')]
