@@ -1,7 +1,9 @@
 """The model's one queue. It takes the oldest request, and with it any that can share its pass."""
 
+import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import Context
 from functools import partial
 
@@ -37,8 +39,29 @@ class Scheduler:
         job.add_done_callback(self._batchable.pop)  # type: ignore[arg-type]
         return self._put(job)
 
-    def is_long(self, prepared: Prepared) -> bool:
-        return sum(prepared.prompt_lengths()) > TURN_TOKENS
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What is submitted meanwhile waits for the rest, so the first does not run alone."""
+        resumed = threading.Event()
+        self._put(Job(resumed.wait))
+        try:
+            yield
+        finally:
+            resumed.set()
+
+    def is_long(self, *requests: Prepared) -> bool:
+        return sum(sum(prepared.prompt_lengths()) for prepared in requests) > TURN_TOKENS
+
+    def grouped(self, requests: Iterable[Prepared]) -> list[list[Prepared]]:
+        """In order, as many at a time as make one turn. A long request is alone in its group."""
+        groups, room = list[list[Prepared]](), -1
+        for prepared in requests:
+            if (tokens := sum(prepared.prompt_lengths())) > room:
+                groups.append([])
+                room = TURN_TOKENS
+            groups[-1].append(prepared)
+            room -= tokens
+        return groups
 
     def turns(self, prepared: Prepared) -> Iterator[Job[Response | None]]:
         """A few questions at a time. Take each job when the last is done, until one responds."""

@@ -1,1 +1,1 @@
-"""System One over HTTP: guard -> body -> dialects -> pipeline -> the host, and a page to try it."""
+"""System One over HTTP: guard -> body -> states -> dialects -> assets -> pipeline -> the host."""

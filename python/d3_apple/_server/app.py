@@ -168,13 +168,12 @@ class SystemOne:
         total = time.perf_counter() - start
         waited = max(total - sum(answered.seconds.values()), 0)
         seconds = {"queue": waited, **answered.seconds, "total": total}
-        self.metrics.answered(answered.response, seconds)
+        self.metrics.answered(answered.responses, seconds)
         timing = ", ".join(f"{stage};dur={1000 * spent:.2f}" for stage, spent in seconds.items())
-        extras = {"x_warnings": answered.warnings} if answered.warnings else {}
         headers = {"server-timing": timing}
         if calibration := service.model.info.calibration:
             headers[CALIBRATED_HEADER] = calibration
-        return JSONResponse({**answered.response, **extras}, headers=headers)
+        return JSONResponse(answered.body, headers=headers)
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, Answered]) -> Answered:

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from starlette.responses import Response
 
-from .._core.errors import LimitError, MediaError, RequestError
+from .._core.errors import LimitError, MediaError, RequestError, naming
 from .._core.types import FailedAnswer
 
 _MOST_NAMED = 5
@@ -45,16 +46,31 @@ def invalid(error: RequestError) -> APIError:
     return APIError(422, detail["type"], str(error), details=[detail])
 
 
-def failed_questions(status: int, failed: Mapping[str, FailedAnswer]) -> APIError:
+def failed_questions(
+    status: int, failed: Mapping[str, FailedAnswer], entry: str | None
+) -> APIError:
     """Clients reject an error among the answers, so one failed question fails the request."""
     named = [f"question {quoted(key)}: {answer['message']}" for key, answer in failed.items()]
     if len(named) > _MOST_NAMED:
         named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
+    place = ["body"]
+    if entry is not None:
+        place += ["states", entry]
+        named[0] = f"{entry_of(entry)}: {named[0]}"
     details = [
-        {"loc": ["body", "questions", key], "msg": answer["message"], "type": answer["error"]}
+        {"loc": [*place, "questions", key], "msg": answer["message"], "type": answer["error"]}
         for key, answer in failed.items()
     ]
     return APIError(status, "invalid_question", "; ".join(named), details=details)
+
+
+def within(entry: str | None) -> AbstractContextManager[None]:
+    """In a batch, begin the message of a request error with the entry that it is about."""
+    return nullcontext() if entry is None else naming(entry_of(entry))
+
+
+def entry_of(name: str | None) -> str:
+    return f"states[{quoted(name or '')}]"
 
 
 def quoted(text: str) -> str:

@@ -1,6 +1,6 @@
 """Prometheus metrics. No label holds anything that a client wrote."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -47,9 +47,10 @@ class Metrics:
         if path == "/v1/systemone":
             self._requests.labels(status).inc()
 
-    def answered(self, response: Response, seconds: Mapping[str, float]) -> None:
-        self._questions.inc(len(response["answers"]))
-        self._tokens.inc(response["usage"]["input_tokens"])
+    def answered(self, responses: Sequence[Response], seconds: Mapping[str, float]) -> None:
+        for response in responses:
+            self._questions.inc(len(response["answers"]))
+            self._tokens.inc(response["usage"]["input_tokens"])
         for stage, spent in seconds.items():
             self._seconds.labels(stage).observe(spent)
 

@@ -9,13 +9,14 @@ paths:
       summary: Answer questions about a state and its media
       description: >-
         Every question sees the state and all media. One bad question refuses the request, and
-        nothing is ever truncated. The body may be compressed with zstd or gzip.
+        nothing is ever truncated. A batch of `states` has one request's limits in all. The body
+        may be compressed with zstd or gzip.
       security: [{}, {key: []}]
       requestBody:
         required: true
         content:
           application/json:
-            schema: {$ref: "#/components/schemas/Request"}
+            schema: {$ref: "#/components/schemas/Body"}
             example:
               state: I was charged twice for my subscription. I want my money back.
               questions:
@@ -33,7 +34,7 @@ paths:
               type: object
               required: [request]
               properties:
-                request: {$ref: "#/components/schemas/Request"}
+                request: {$ref: "#/components/schemas/Body"}
               additionalProperties:
                 type: string
                 format: binary
@@ -49,7 +50,10 @@ paths:
             server-timing: {schema: {type: string}, description: Milliseconds in each stage.}
           content:
             application/json:
-              schema: {$ref: "#/components/schemas/Response"}
+              schema:
+                oneOf:
+                  - $ref: "#/components/schemas/Response"
+                  - $ref: "#/components/schemas/BatchResponse"
         "400": {$ref: "#/components/responses/Refusal", description: The compression is damaged.}
         "401": {$ref: "#/components/responses/Refusal", description: The key is missing or wrong.}
         "403": {$ref: "#/components/responses/Refusal", description: Another site's Host or Origin.}
@@ -101,6 +105,23 @@ components:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
   schemas:
+    Body:
+      anyOf:
+        - $ref: "#/components/schemas/Request"
+        - $ref: "#/components/schemas/Batch"
+    Batch:
+      type: object
+      required: [states]
+      properties:
+        model: {$ref: "#/components/schemas/Request/properties/model"}
+        states:
+          type: object
+          description: >-
+            Requests by name, which share the batch's `model` and `assets` and have none of their
+            own. Beside a whole request it is not answered, and `x_warnings` says so.
+          minProperties: 1
+          additionalProperties: {$ref: "#/components/schemas/Request"}
+        assets: {$ref: "#/components/schemas/Request/properties/assets"}
     Request:
       type: object
       required: [questions]
@@ -132,7 +153,9 @@ components:
           items: {$ref: "#/components/schemas/File"}
         assets:
           type: [object, "null"]
-          description: Images by the placeholder that stands for each in the text.
+          description: >-
+            Images by the placeholder that stands for each in the text. Each use in the state is
+            one more image, which the prompt names `[image k]`. Object keys are left alone.
           additionalProperties: {$ref: "#/components/schemas/Asset"}
     Choice:
       type: object
@@ -209,7 +232,6 @@ components:
             timestamps: {type: array, items: {type: number}, description: "Seconds, in order."}
     Asset:
       type: object
-      required: [type]
       properties:
         type: {const: image}
         part: {type: string, description: The part of a multipart body that holds it.}
@@ -229,16 +251,30 @@ components:
               - $ref: "#/components/schemas/ScoreAnswer"
               - $ref: "#/components/schemas/BoxAnswer"
               - $ref: "#/components/schemas/TrackAnswer"
-        usage:
+        usage: {$ref: "#/components/schemas/Usage"}
+        x_warnings: {$ref: "#/components/schemas/Warnings"}
+    BatchResponse:
+      type: object
+      required: [model, states, usage]
+      additionalProperties: false
+      description: Its `usage` and `x_warnings` gather those of all the entries.
+      properties:
+        model: {type: string}
+        states:
           type: object
-          required: [input_tokens, output_tokens]
-          properties:
-            input_tokens: {type: integer}
-            output_tokens: {const: 0}
-        x_warnings:
-          type: array
-          description: Present if the answer rests on altered input, such as a damaged video.
-          items: {type: string}
+          additionalProperties: {$ref: "#/components/schemas/Response"}
+        usage: {$ref: "#/components/schemas/Usage"}
+        x_warnings: {$ref: "#/components/schemas/Warnings"}
+    Usage:
+      type: object
+      required: [input_tokens, output_tokens]
+      properties:
+        input_tokens: {type: integer}
+        output_tokens: {const: 0}
+    Warnings:
+      type: array
+      description: Present if the answer rests on altered input, such as a damaged video.
+      items: {type: string}
     Probability: {type: number, minimum: 0, maximum: 1}
     Probabilities:
       type: object

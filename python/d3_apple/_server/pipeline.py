@@ -5,6 +5,7 @@ All counting happens on the event loop, so none of it needs a lock.
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -65,7 +66,7 @@ class Pipeline:
         """Cancelling this stops the work, wherever it has got to."""
         read = partial(self._service.read, body, content_type)
         request: Decoded | Parsed | None = await _on_thread(self._readers, read)
-        if isinstance(request, Decoded) and not self._is_long(request.prepared):
+        if isinstance(request, Decoded) and not self._is_long(*request.prepared):
             return await self._run(request)
         places = self._media_places if isinstance(request, Parsed) else self._long_text_places
         if places.locked():
@@ -81,14 +82,29 @@ class Pipeline:
             threads.shutdown(cancel_futures=True)
 
     async def _run(self, decoded: Decoded) -> Answered:
-        scheduler, prepared = self._service.model.scheduler, decoded.prepared
-        if self._is_long(prepared):
-            response = await self._run_in_turns(prepared)
+        responses = []
+        if not self._is_long(*decoded.prepared):
+            responses = await self._run_together(decoded.prepared)
         else:
-            response = await result_of(scheduler.submit(prepared, batch=self._batch))
-        seconds = prepared.seconds["vision"] + prepared.seconds["text"]
+            for turn in self._service.model.scheduler.grouped(decoded.prepared):
+                if self._is_long(*turn):
+                    responses.append(await self._run_in_turns(*turn))
+                    continue
+                async with self._next_turn:
+                    responses += await self._run_together(turn)
+        seconds = sum(one.seconds["vision"] + one.seconds["text"] for one in decoded.prepared)
         self._usual_seconds += (seconds - self._usual_seconds) / 8
-        return self._service.answer(decoded, response)
+        return self._service.answer(decoded, responses)
+
+    async def _run_together(self, states: list[Prepared]) -> list[Response]:
+        scheduler = self._service.model.scheduler
+        with scheduler.paused():
+            jobs = deque(scheduler.submit(prepared, batch=self._batch) for prepared in states)
+        try:
+            return [await result_of(jobs.popleft()) for _ in states]
+        finally:
+            while jobs:
+                jobs.popleft().cancel()
 
     async def _run_in_turns(self, prepared: Prepared) -> Response:
         """All long requests together queue one turn at a time, so others wait for one at most."""
@@ -98,8 +114,8 @@ class Pipeline:
                 if response := await result_of(next(turns)):
                     return response
 
-    def _is_long(self, prepared: Prepared) -> bool:
-        return self._service.model.scheduler.is_long(prepared)
+    def _is_long(self, *states: Prepared) -> bool:
+        return self._service.model.scheduler.is_long(*states)
 
     def _full(self, bound: str) -> APIError:
         half_drained = math.ceil(self._usual_seconds * self.requests / 2)

@@ -4,24 +4,28 @@ import datetime
 import io
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, cast
 
 from .._checkpoints.catalog import SAMPLE, find_release
 from .._core import __version__
-from .._core.errors import D3Warning, RequestError
+from .._core.errors import D3Warning, LimitError, RequestError
+from .._core.limits import over_limit
 from .._core.questions import OPTION_TYPES, make_answer, parse_question, probabilities_of
 from .._core.types import FailedAnswer, Response
 from .._host.local import LocalModel
 from .._host.prepared import Prepared
 from .._sample import NOTICE
+from .assets import WORDINGS, Assets, Wording
 from .body import open_envelope
-from .dialects import Ask, read_ask
-from .errors import APIError, failed_questions, invalid, quoted
+from .dialects import Ask
+from .errors import APIError, entry_of, failed_questions, invalid, quoted, within
 from .settings import Settings
+from .states import check_media, read_asks
 
 _CLIENTS_DEFAULT = "jev-latest"
 
@@ -32,27 +36,41 @@ _collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 class Parsed:
     """A request whose media are still files."""
 
-    ask: Ask
+    asks: list[Ask]
+    assets: Assets
     seconds: float
 
 
 @dataclass(frozen=True)
-class Decoded:
+class Entry:
+    """A state that is ready for the model. A request has one, unless it is a batch."""
+
     prepared: Prepared
+    name: str | None
     as_given: dict[str, Any]
     warnings: list[str]
 
 
 @dataclass(frozen=True)
+class Decoded:
+    entries: list[Entry]
+
+    @property
+    def prepared(self) -> list[Prepared]:
+        return [entry.prepared for entry in self.entries]
+
+
+@dataclass(frozen=True)
 class Answered:
-    response: Response
+    body: dict[str, Any]
+    responses: list[Response]
     seconds: dict[str, float]
-    warnings: list[str]
 
 
 class Service:
     def __init__(self, model: LocalModel, settings: Settings) -> None:
         self.model, self.limits = model, model.info.limits
+        self._media_options = model.prepare.media
         self.is_sample = model.name == SAMPLE
         release = find_release(model.name)
         names = {model.name, _CLIENTS_DEFAULT, *settings.aliases}
@@ -99,42 +117,72 @@ class Service:
     def read(self, body: bytes | bytearray, content_type: str) -> Decoded | Parsed:
         """Make a text ready for the model, and leave media for `decode`. Any thread may call it."""
         start = time.perf_counter()
-        try:
+        with _refusing():
             fields, parts = open_envelope(body, content_type, self.limits)
             self._check_name(fields.get("model"))
-            ask = read_ask(fields, parts, self.limits)
-        except RequestError as error:
-            raise invalid(error) from None
-        except RecursionError:
-            raise invalid(RequestError("the body is nested too deeply to read")) from None
-        parsed = Parsed(ask, time.perf_counter() - start)
-        return parsed if ask.media.images or ask.media.videos else self.decode(parsed)
+            asks = read_asks(fields, self.limits)
+            assets = Assets(fields.get("assets"), parts, self.limits)
+        parsed = Parsed(asks, assets, time.perf_counter() - start)
+        return parsed if assets.images or any(ask.media for ask in asks) else self.decode(parsed)
 
     def decode(self, parsed: Parsed) -> Decoded:
-        ask, media = parsed.ask, parsed.ask.media
-        try:
-            with collecting_warnings() as warnings:
-                prepared = self.model.prepare(ask.state, ask.questions, media.images, media.videos)
-        except RequestError as error:
-            error.args = (media.with_origin(str(error)),)
-            raise invalid(error) from None
-        if prepared.failed:
-            raise failed_questions(422, prepared.failed)
-        prepared.seconds["decode"] += parsed.seconds
-        return Decoded(prepared, ask.as_given, [media.with_origin(text) for text in warnings])
+        *longer, shortest = WORDINGS if parsed.assets.images else WORDINGS[:1]
+        with _refusing():
+            for wording in longer:
+                with suppress(LimitError, APIError):
+                    return self._decode(parsed, wording)
+            return self._decode(parsed, shortest)
 
-    def answer(self, decoded: Decoded, response: Response) -> Answered:
+    def answer(self, decoded: Decoded, responses: list[Response]) -> Answered:
+        bodies, seconds = {}, defaultdict[str, float](float)
+        for entry, response in zip(decoded.entries, responses, strict=True):
+            bodies[entry.name] = self._body(entry, response)
+            for stage, spent in entry.prepared.seconds.items():
+                seconds[stage] += spent
+        if None in bodies:
+            return Answered(bodies[None], responses, seconds)
+        tokens = sum(response["usage"]["input_tokens"] for response in responses)
+        usage = {"input_tokens": tokens, "output_tokens": 0}
+        body = {"model": self.model.name, "states": bodies, "usage": usage}
+        warned = [f"{entry_of(e.name)}: {text}" for e in decoded.entries for text in e.warnings]
+        return Answered(_with_warnings(body, warned), responses, seconds)
+
+    def _decode(self, parsed: Parsed, wording: Wording) -> Decoded:
+        asks = parsed.assets.place(parsed.asks, wording)
+        if len(asks) > 1:
+            with collecting_warnings():  # Each entry gets its own when it is prepared.
+                check_media(asks, self._media_options)
+        entries, tokens = [], 0
+        for ask in asks:
+            entries.append(entry := self._prepare(ask))
+            tokens += sum(entry.prepared.prompt_lengths())
+            if len(asks) > 1 and tokens > self.limits.request_tokens:
+                found = f"the batch's prompts have at least {tokens:,} tokens"
+                raise over_limit(self.limits, "request_tokens", found)
+        entries[0].prepared.seconds["decode"] += parsed.seconds
+        return Decoded(entries)
+
+    def _prepare(self, ask: Ask) -> Entry:
+        media = ask.media
+        with within(ask.name), media.naming_origins(), collecting_warnings() as warnings:
+            prepared = self.model.prepare(ask.state, ask.questions, media.images, media.videos)
+        if prepared.failed:
+            raise failed_questions(422, prepared.failed, ask.name)
+        once_each = dict.fromkeys([*ask.warnings, *map(media.with_origin, warnings)])
+        return Entry(prepared, ask.name, ask.as_given, list(once_each))
+
+    def _body(self, entry: Entry, response: Response) -> dict[str, Any]:
         answers = response["answers"]
         if failed := {
             key: cast(FailedAnswer, one) for key, one in answers.items() if "error" in one
         }:
-            raise failed_questions(500, failed)
+            raise failed_questions(500, failed, entry.name)
         # Options and levels go back under the client's own placeholders.
-        for key, question in decoded.as_given.items():
+        for key, question in entry.as_given.items():
             if question["type"] in OPTION_TYPES:
                 probabilities = list(probabilities_of(answers[key]).values())
                 answers[key] = make_answer(parse_question(question, self.limits), probabilities)
-        return Answered(response, decoded.prepared.seconds, decoded.warnings)
+        return _with_warnings(dict(response), entry.warnings)
 
     def _check_name(self, name: object) -> None:
         if not isinstance(name, str | None):
@@ -145,6 +193,20 @@ class Service:
                 f"which {_CLIENTS_DEFAULT!r} also names"
             )
             raise APIError(404, "not_found_error", message)
+
+
+def _with_warnings(body: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+    return body | {"x_warnings": warnings} if warnings else body
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        raise invalid(error) from None
+    except RecursionError:
+        raise invalid(RequestError("the body is nested too deeply to read")) from None
 
 
 @contextmanager

@@ -84,7 +84,7 @@ def test_the_official_client_with_a_long_state(official, sample_model, monkeypat
 
 
 def test_the_official_clients_images(official, sample_model):
-    expected = sample_model.system_one("image 1", MEDIA_QUESTIONS, [DEMO_IMAGE])["answers"]
+    expected = sample_model.system_one("[image 1]", MEDIA_QUESTIONS, [DEMO_IMAGE])["answers"]
     for _ in range(2):  # each Image has a random placeholder of its own
         result = official.system_one(sdk.Image(DEMO_IMAGE.read_bytes()), MEDIA_QUESTIONS)
         assert result.choices["colour"].probabilities == close_to(

@@ -6,7 +6,7 @@ import pytest
 
 from d3_apple import Video
 from d3_apple._sample import DEMO_VIDEO, scenes
-from support.serving import ONE, b64, close_to, data_url, png
+from support.serving import ONE, b64, data_url, inline, png
 
 RED, BLUE = (png(scenes.image(1, colour, (48, 64))) for colour in ("red", "blue"))
 MADE = f"<image:{'0123456789abcdef' * 2}>"
@@ -15,10 +15,6 @@ PART = {"type": "image_url", "image_url": {"url": "red.png"}}
 
 def post(client, **fields):
     return client.post("/v1/systemone", json={"state": "", "questions": ONE, **fields})
-
-
-def inline(content):
-    return {"type": "image", "format": "jpg", "data_base64": b64(content)}
 
 
 def multipart(client, request, **files):
@@ -38,7 +34,6 @@ def multipart(client, request, **files):
         {"images": [{"image_url": None, "url": data_url(RED), "detail": "low"}]},
         {"images": [b64(RED)], "image_id": 7, "x_thumbnail": data_url(BLUE)},
         {"files": [data_url(RED)], "images": None},
-        {"assets": {"unmentioned": inline(RED)}},
     ],
 )
 def test_one_image(client, tiny_model, fields):
@@ -48,37 +43,6 @@ def test_one_image(client, tiny_model, fields):
 def test_the_model_tells_these_images_and_their_order_apart(tiny_model):
     orders = ([RED, BLUE], [BLUE, RED])
     assert tiny_model.system_one("", ONE, orders[0]) != tiny_model.system_one("", ONE, orders[1])
-
-
-def test_assets_are_numbered_by_first_mention(client, tiny_model):
-    request = {
-        "state": {"note": f"See this image:{MADE}, the category of image:cat", "again": [MADE]},
-        "questions": {"q": {"type": "noul", "instructions": "Is cat newer?"}},
-        "assets": {"cat": {"type": "image", "part": "a"}, MADE: {"type": "image", "part": "b"}},
-    }
-    expected = tiny_model.system_one(
-        {"note": "See this image:image 1, the category of image 2", "again": ["image 1"]},
-        {"q": {"type": "noul", "instructions": "Is image 2 newer?"}},
-        [BLUE, RED],
-    )
-    assert multipart(client, request, a=RED, b=BLUE).json() == expected
-
-
-def test_assets_are_numbered_after_images(client, tiny_model):
-    response = post(client, state=MADE, images=[b64(RED)], assets={MADE: inline(BLUE)})
-    assert response.json() == tiny_model.system_one("image 2", ONE, [RED, BLUE])
-
-
-def test_options_and_levels_come_back_under_their_placeholders(client, tiny_model):
-    def questions(name):
-        return {
-            "pick": {"type": "choice", "criteria": {"neither": None, name: f"as in {name}"}},
-            "rate": {"type": "score", "criteria": ["unlike", f"like {name}"]},
-        }
-
-    answers = post(client, questions=questions(MADE), assets={MADE: inline(RED)}).json()
-    expected = json.dumps(tiny_model.system_one("", questions("image 1"), [RED]))
-    assert answers == close_to(json.loads(expected.replace("image 1", MADE)))
 
 
 def test_images_in_a_chat_are_lifted_out(client, tiny_model):
@@ -174,7 +138,6 @@ def test_no_path_is_read_and_no_url_fetched(client, url, tmp_path, monkeypatch):
         ({"assets": {"talk": {"type": "audio"}}}, "assets['talk']: only assets"),
         ({"assets": {"a": {"type": "image", "part": "p"}}}, "has no part 'p'"),
         ({"assets": {"": inline(RED)}}, "a placeholder has 1 to"),
-        ({"assets": {"a": inline(RED)}, "state": {"a": 1, "image 1": 2}}, "same as another key"),
     ],
 )
 def test_refusals_name_the_media_item(client, fields, words):

@@ -244,6 +244,38 @@ def test_a_batch_that_fails_tells_every_client_and_the_server_goes_on(
     assert held.client.post("/v1/systemone", content=body_of("next")).is_success
 
 
+def batch_of(*states):
+    return {"questions": None, "states": {one: {"state": one, "questions": ONE} for one in states}}
+
+
+@batching
+def test_the_short_texts_of_states_share_a_pass_on_an_idle_server(held):
+    assert held.client.post("/v1/systemone", json=batch_of(*"abc")).is_success
+    assert held.ran == [["a", "b", "c"]]
+
+
+def test_long_states_take_turns_with_other_requests(held, small_model, monkeypatch):
+    one_prompt = sum(small_model.prepare("a", ONE).prompt_lengths())
+    monkeypatch.setattr(scheduler, "TURN_TOKENS", 2 * one_prompt)
+    batch = held.send(None, **batch_of(*"abcde"))
+    wait_until(lambda: held.ran)
+    other = held.send("z")
+    wait_until(lambda: len(held.submitted) == 3)
+    held.go.set()
+    assert list(json.load(batch.getresponse())["states"]) == list("abcde")
+    assert (other.getresponse().status, held.ran) == (200, list("abzcde"))
+
+
+def test_states_are_dropped_when_their_client_leaves(held):
+    leaver = held.send(None, **batch_of(*"abc"))
+    wait_until(lambda: held.ran)
+    stayer = held.send("stayer")
+    leaver.close()
+    held.wait_for_queue(1)
+    held.go.set()
+    assert (stayer.getresponse().status, held.ran) == (200, ["a", "stayer"])
+
+
 def test_a_failed_pass_is_freed_without_the_collector(held, small_model, monkeypatch):
     requests = []
 

@@ -44,6 +44,12 @@ def test_the_documented_example_runs_and_everything_is_as_described(
         conforms(refusal.json(), "Error", description)
 
 
+def test_a_batch_is_as_described(client, description):
+    batch = {"model": "tiny", "states": {"one": REQUEST}}
+    conforms(batch, "Body", description)
+    conforms(client.post("/v1/systemone", json=batch).json(), "BatchResponse", description)
+
+
 @pytest.mark.parametrize("name", ["tiny", "someone/tiny", "jev-latest", "tiny:latest", None])
 def test_names_of_the_model(client, name):
     assert client.post("/v1/systemone", json={**REQUEST, "model": name}).json()["model"] == "tiny"
@@ -52,7 +58,7 @@ def test_names_of_the_model(client, name):
 def test_a_published_model_answers_to_its_hub_id(tiny_model, monkeypatch):
     monkeypatch.setattr(tiny_model, "name", "d3-edge")
     body = json.dumps({**REQUEST, "model": "vllm-sr/d3-edge"}).encode()
-    assert Service(tiny_model, Settings()).read(body, "").prepared.asked
+    assert Service(tiny_model, Settings()).read(body, "").prepared[0].asked
 
 
 def test_another_model_is_not_answered_for(client):

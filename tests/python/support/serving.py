@@ -6,10 +6,12 @@ import threading
 import time
 from contextlib import contextmanager
 
+import httpx
 import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
+import d3_apple
 from d3_apple._server.listener import listen, url_of
 from d3_apple._server.running import warm_server
 from d3_apple._server.settings import Settings
@@ -33,6 +35,17 @@ def serving(model, **settings):
         finally:
             server.should_exit = True
             thread.join(PATIENCE)
+
+
+@contextmanager
+def limited(folder, **limits):
+    """Yields a client of a server with these limits."""
+    with (
+        d3_apple.load(folder, dtype="float32", limits=d3_apple.Limits(**limits)) as model,
+        serving(model) as url,
+        httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client,
+    ):
+        yield client
 
 
 def wait_until(condition):
@@ -60,6 +73,11 @@ def b64(content):
 
 def data_url(content, media_type="image/png"):
     return f"data:{media_type};base64,{b64(content)}"
+
+
+def inline(content):
+    """An asset. Its bytes decide the format, whatever it states."""
+    return {"type": "image", "format": "jpg", "data_base64": b64(content)}
 
 
 def close_to(value, tolerance=1e-6):
