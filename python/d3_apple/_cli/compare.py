@@ -102,9 +102,13 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
 def _tell_of_recording(run: "Run", path: str, json: bool) -> None:
     refusals = [reason for outcome in run.outcomes for reason in outcome.refusals.values()]
     answers = sum(len(outcome.probabilities) for outcome in run.outcomes)
+    warnings = [run.source.warning] if run.source.warning else []
     if json:
-        print_json({"path": path, "answers": answers, "refused": len(refusals)})
+        counts = {"path": path, "answers": answers, "refused": len(refusals)}
+        print_json(counts | {"warnings": warnings} if warnings else counts)
     complain(f"{path} now holds {answers:,} answers of {run.source}")
+    for warning in warnings:
+        complain(f"warning: {warning}")
     if run.misworded:
         raise D3Error(f"the prompts are not those of the checkpoint's code: {run.misworded[0]}")
     if refusals:

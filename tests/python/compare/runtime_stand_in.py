@@ -25,6 +25,7 @@ class D3:
         print("loading the backbone")
         self.model_name = root.name
         self._oracle = Oracle(root)
+        self.tokenizer = self._oracle.tokenizer
         # Loaded so, not cast: a cast would also round the rotary frequencies, which are buffers.
         self.backbone = Qwen3_5Model.from_pretrained(root, dtype=torch.bfloat16).eval()
         self._oracle.model = _WithoutLayers(self.backbone)

@@ -1,11 +1,13 @@
 """The checkpoint's own code: its runtime as a target, and its template as a check on ours."""
 
+import json
 import sys
 from pathlib import Path
 
 import pytest
 
 from d3_apple import _sample
+from support.serving import ONE
 from support.snapshot import with_prompt_code
 
 TRUST = "--trust-remote-code"
@@ -30,6 +32,7 @@ def test_we_agree_with_the_runtime_on_the_built_in_requests(compare, snapshot):
     result = compare(upstream(snapshot), f"{snapshot},dtype=float32", TRUST)
     assert (result["agree"], result["tolerance"], len(result["kinds"])) == (True, 1e-4, 3)
     assert result["prompts"] == {"compared": 40, "unlike": [], "misworded": []}
+    assert (result["warnings"], result["reference"]["splits_differently"]) == ([], False)
     assert (set(snapshot.iterdir()), sys.path) == (files, path)
     assert not {"d3_runtime", "d3_format", "d3_fast"} & set(sys.modules)
 
@@ -47,6 +50,30 @@ def test_other_tokens_fail_even_when_the_answers_agree(compare, snapshot, tiny, 
     assert live["faults"] == ["the prompts are not those of the checkpoint's own code"]
     assert len(live["prompts"]["unlike"]) == 4
     assert compare(path, tiny(), *requests)["faults"] == live["faults"]
+
+
+def test_a_transformers_that_splits_differently_is_named_now_and_in_its_recording(
+    d3, compare, snapshot, tiny, tmp_path, monkeypatch
+):
+    """Its version stays the pinned one's, so only its behaviour can tell."""
+    from transformers import Qwen3_5Tokenizer
+
+    monkeypatch.setattr("support.oracle.Qwen2Tokenizer", Qwen3_5Tokenizer)
+    (snapshot / "d3_fast.py").write_text("EXTRA_TOKENS = [0]")  # The tiny vocabulary joins no Thai.
+    (requests := tmp_path / "thai.json").write_text(json.dumps({"state": "สวัสดี", "questions": ONE}))
+    path, words = tmp_path / "upstream.json", "which splits text such as Thai differently"
+    recorded = d3("compare", upstream(snapshot), TRUST, "--record", path, "--requests", requests)
+    assert (recorded.status, words in recorded.err) == (0, True)
+    assert words in d3("compare", tiny(), path, "--requests", requests).out
+    result = compare(path, tiny(), "--requests", requests)
+    assert words in result["warnings"][0]
+    assert "splits text differently from 5.17.0" in result["faults"][0]
+
+    older = json.loads(path.read_text())
+    del older["source"]["transformers"], older["source"]["splits_differently"]
+    path.write_text(json.dumps(older))
+    (warning,) = compare(path, tiny(), "--requests", requests)["warnings"]
+    assert warning.startswith("the recording does not say whether")
 
 
 def test_what_the_runtime_refuses_is_listed(d3, snapshot, tmp_path):

@@ -22,11 +22,12 @@ from .differences import (
     distances,
     first_past,
 )
-from .recording import UPSTREAM, Answerer, Outcome, Source, write_recording
+from .recording import PINNED_TRANSFORMERS, UPSTREAM, Answerer, Outcome, Source, write_recording
 from .targets import Target
 
 _MOST_LISTED = 10
 _MOST_PROMPTS_LISTED = 3
+_SPLITS = f"ran on a Transformers that splits text differently from {PINNED_TRANSFORMERS}"
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,25 @@ class Comparison:
         # Our targets may differ on purpose, in tokenizer or pixels; the checkpoint's code rules.
         has_upstream = UPSTREAM in (self.reference.backend, self.candidate.backend)
         if self.misworded or (has_upstream and self.differences.unlike_prompts):
-            found.append("the prompts are not those of the checkpoint's own code")
+            split = self.reference.splits_differently or self.candidate.splits_differently
+            found.append(
+                f"the prompts differ, and the checkpoint's runtime {_SPLITS}"
+                if split and not self.misworded
+                else "the prompts are not those of the checkpoint's own code"
+            )
         return found
+
+    @property
+    def warnings(self) -> list[str]:
+        """What may part the targets through no fault of either model."""
+        found = []
+        for source in self.reference, self.candidate:
+            is_untold = source.backend == UPSTREAM and source.splits_differently is None
+            if source.warning:
+                found.append(source.warning)
+            elif is_untold and self.differences.unlike_prompts:
+                found.append(f"the recording does not say whether its runtime {_SPLITS}")
+        return list(dict.fromkeys(found))
 
     def as_json(self) -> dict[str, Any]:
         def row(item: Any) -> dict[str, Any]:
@@ -90,6 +108,7 @@ class Comparison:
         return {
             "agree": not self.disagreements,
             "faults": self.disagreements,
+            "warnings": self.warnings,
             "reference": vars(self.reference),
             "candidate": vars(self.candidate),
             "tolerance": self.tolerance,
@@ -193,6 +212,7 @@ def report(comparison: Comparison) -> Iterator[str]:
         yield f"The prompts match on both targets ({differences.prompts_compared:,} compared)."
     if comparison.misworded == []:
         yield "The prompt template matches the checkpoint's code."
+    yield from (f"Warning: {warning}." for warning in comparison.warnings)
 
 
 def verdict(comparison: Comparison) -> str:

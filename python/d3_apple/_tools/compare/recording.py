@@ -17,6 +17,7 @@ from .cases import Case
 UPSTREAM = "upstream"  # the backend of a target that is the checkpoint's own runtime
 FORMAT = "d3-apple-recording"
 FORMAT_VERSION = 1
+PINNED_TRANSFORMERS = "5.17.0"  # by the checkpoints, whose tokens we follow
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,25 @@ class Source:
     backend: str
     precision: str | None = None  # a server does not say
     max_pixels: int | None = None
+    # Only the checkpoint's runtime has these, and an older recording of it does not.
+    transformers: str | None = None
+    splits_differently: bool | None = None
+
+    @property
+    def warning(self) -> str | None:
+        if not self.splits_differently:
+            return None
+        return (
+            f"the checkpoint's runtime ran on Transformers {self.transformers}, which splits text "
+            f"such as Thai differently from the pinned {PINNED_TRANSFORMERS} that d3-apple "
+            f"follows; run it again after pip install transformers=={PINNED_TRANSFORMERS}"
+        )
 
     def __str__(self) -> str:
         pixels = f"at most {self.max_pixels:,} pixels" if self.max_pixels else None
-        return ", ".join(filter(None, [f"{self.model} on {self.backend}", self.precision, pixels]))
+        library = self.transformers and f"Transformers {self.transformers}"
+        parts = [f"{self.model} on {self.backend}", self.precision, pixels, library]
+        return ", ".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -152,11 +168,14 @@ def _document(path: Path) -> dict[str, Any] | None:
 
 def _source(given: Mapping[str, Any]) -> Source:
     precision, pixels = given["precision"], given["max_pixels"]
+    version, splits = given.get("transformers"), given.get("splits_differently")
     return Source(
         str(given["model"]),
         str(given["backend"]),
         None if precision is None else str(precision),
         None if pixels is None else int(pixels),
+        None if version is None else str(version),
+        None if splits is None else bool(splits),
     )
 
 

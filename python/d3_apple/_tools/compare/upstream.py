@@ -10,11 +10,15 @@ from typing import Any
 from ..._core.errors import BackendError, CheckpointError
 from ..._core.types import Floats
 from ..._host.prompts.snapshot import CODE_FILES, has_prompt_code, import_snapshot
+from ..._host.prompts.tokenizer import split_like_reference
 from .cases import Case
-from .recording import UPSTREAM, Answerer, Outcome, Prompt, Source
+from .recording import PINNED_TRANSFORMERS, UPSTREAM, Answerer, Outcome, Prompt, Source
 
 DTYPES = ("bfloat16", "float32")
-_INSTALL = "pip install torch torchvision accelerate transformers==5.17.0"
+_INSTALL = f"pip install torch torchvision accelerate transformers=={PINNED_TRANSFORMERS}"
+# Transformers 5.18 keeps combining marks inside their words, as in the first three. The last has
+# what else a tokenizer might change: contractions, digits, spaces and an accent to compose.
+_PROBES = ("สวัสดี", "नमस्ते", "مَرْحَبًا", "IT'S 2026  cafe\u0301!\n\n ok")
 
 
 @contextmanager
@@ -29,7 +33,7 @@ def open_upstream(folder: Path, dtype: str | None) -> Iterator["Upstream"]:
             runtime = module.D3.from_pretrained(str(folder))
             if dtype == "float32":
                 runtime.backbone.float()  # it always loads in bfloat16
-            target = Upstream(runtime, dtype or DTYPES[0])
+            target = Upstream(runtime, dtype or DTYPES[0], folder)
         del runtime
         try:
             yield target
@@ -40,8 +44,20 @@ def open_upstream(folder: Path, dtype: str | None) -> Iterator["Upstream"]:
 class Upstream(Answerer):
     gives_layers = True
 
-    def __init__(self, runtime: Any, dtype: str) -> None:
-        self._runtime, self.source = runtime, Source(str(runtime.model_name), UPSTREAM, dtype)
+    def __init__(self, runtime: Any, dtype: str, folder: Path) -> None:
+        import transformers
+
+        tokenizer = getattr(runtime, "tokenizer", None)
+        if tokenizer is None:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        self._runtime = runtime
+        self.source = Source(
+            str(runtime.model_name),
+            UPSTREAM,
+            dtype,
+            transformers=transformers.__version__,
+            splits_differently=splits_differently(tokenizer.backend_tokenizer),
+        )
 
     def answer(self, case: Case) -> Outcome:
         with _calling():
@@ -68,6 +84,17 @@ class Upstream(Answerer):
 
     def release(self) -> None:
         del self._runtime
+
+
+def splits_differently(theirs: Any) -> bool:
+    """Whether a tokenizer cuts text into other words than ours, whatever its vocabulary."""
+
+    def words(tokenizer: Any, text: str) -> list[str]:
+        text = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer else text
+        return [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
+
+    ours = split_like_reference(theirs.model)
+    return any(words(ours, probe) != words(theirs, probe) for probe in _PROBES)
 
 
 @contextmanager
