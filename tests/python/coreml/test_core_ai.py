@@ -16,6 +16,7 @@ from d3_apple._backends.coreml.sim.package import Package
 from d3_apple._tools.architectures import TINY
 from d3_apple._tools.synthetic import train_tokenizer, write_random_checkpoint
 from support.cases import CORPUS, QUESTIONS, REQUESTS, largest_gap, probabilities
+from support.op_forms import FORMS
 
 # Core AI is slow in float16 on a CPU, so this is the least that has each kind of layer: the delta
 # rule over three chunks, attention for every token, and attention for the last token alone.
@@ -110,9 +111,9 @@ def test_a_whole_request_gets_the_same_answers(on_core_ai, weights, allowed):
     assert largest_gap(ask(run.bundle), run.probabilities) < allowed
 
 
-def test_the_graphs_use_every_op_that_the_simulator_knows(on_core_ai):
+def test_the_graphs_use_every_op_that_is_not_held_to_pytorch_instead(on_core_ai):
     graphs = {call.graph for weights, _ in ALLOWED for call in on_core_ai(weights).calls}
-    assert {op.kind for graph in graphs for op in Package(graph).ops} == set(OPS)
+    assert {op.kind for graph in graphs for op in Package(graph).ops} == set(OPS) - set(FORMS)
 
 
 @pytest.mark.parametrize(

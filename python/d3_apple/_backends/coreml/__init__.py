@@ -3,7 +3,7 @@
 import platform
 from pathlib import Path
 
-from ..._checkpoints.coreml_bundle import open_bundle
+from ..._checkpoints.coreml_bundle import Bundle, open_bundle
 from ..._core.errors import BackendError
 from ..base import BackendOptions, Opened
 from .backend import CoreMLBackend, Runtime
@@ -18,7 +18,8 @@ def open_backend(
 ) -> Opened:
     """No graph is loaded until a request needs it."""
     bundle = open_bundle(folder)
-    return Opened(folder, bundle.parts, CoreMLBackend(backend, bundle, _runtime(backend, options)))
+    runtime = _runtime(backend, bundle, options)
+    return Opened(folder, bundle.parts, CoreMLBackend(backend, bundle, runtime))
 
 
 def check(backend: str, options: BackendOptions) -> None:
@@ -50,10 +51,11 @@ def _require_macos() -> None:
         )
 
 
-def _runtime(backend: str, options: BackendOptions) -> Runtime:
+def _runtime(backend: str, bundle: Bundle, options: BackendOptions) -> Runtime:
     if backend == "coreml-sim":
-        from .sim import Simulator
+        from .sim import Simulator, check_ops
 
+        check_ops(bundle)
         return Simulator()
     from .worker import Worker
 

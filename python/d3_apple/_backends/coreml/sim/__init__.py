@@ -4,13 +4,24 @@ It shows that the files hold the right graph and weights, and that the graph sur
 precision. It knows nothing of Apple's compiler, kernels or speed.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
-from ...._checkpoints.coreml_bundle import PACKAGE
-from ...._core.errors import BackendError
+from ...._checkpoints.coreml_bundle import PACKAGE, Bundle, graph_name
+from ...._core.errors import BackendError, CheckpointError
 from ...._core.types import Floats
 from ..backend import Tensors
-from .interpreter import Interpreter
+from .interpreter import Interpreter, require_known
+from .package import listed_ops
+
+
+def check_ops(bundle: Bundle) -> None:
+    """Name unknown ops now, not at the first request that needs their bucket."""
+    for kind, buckets in bundle.buckets.items():
+        for bucket in buckets:
+            package = bundle.folder / f"{graph_name(kind, bucket)}{PACKAGE}"
+            with suppress(CheckpointError):  # A damaged graph spoils only its own requests.
+                require_known(package, listed_ops(package))
 
 
 class Simulator:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from .package import Declared, Op, Package
 
 # Larger constants are widened at each use, so that a model is never held whole in float32.
 _KEPT_VALUES = 2**18
-_PARAMETERS = {kind: set(inspect.signature(op).parameters) for kind, op in OPS.items()}
 
 
 class Interpreter:
@@ -24,13 +24,7 @@ class Interpreter:
         """`harsh` flushes float16 subnormals and lets softplus overflow, as some hardware does."""
         self.package, self._harsh = Package(path), harsh
         self._functions = HARSH_OPS if harsh else OPS
-        unknown = {
-            op.kind if op.kind not in OPS else f"{op.kind}({', '.join(sorted(op.arguments))})"
-            for op in self.package.ops
-            if _PARAMETERS.get(op.kind) != set(op.arguments)
-        }
-        if unknown:
-            raise self._unknown(", ".join(sorted(unknown)))
+        require_known(path, ((op.kind, op.arguments) for op in self.package.ops))
         self._kept: dict[str, Any] = {}
         self._weights = {
             op.outputs[0].name: op for op in self.package.ops if op.kind.startswith("constexpr_")
@@ -68,7 +62,7 @@ class Interpreter:
         try:
             computed = self._functions[op.kind](**arguments)
         except NotImplementedError as feature:
-            raise self._unknown(f"{op.kind} with {feature}") from None
+            raise _unknown(self.package.path, f"{op.kind} with {feature}") from None
         results = {}
         for declared, result in zip(
             op.outputs, computed if isinstance(computed, list) else [computed], strict=True
@@ -111,8 +105,22 @@ class Interpreter:
     def _flushed(self, values: Floats) -> Floats:
         return values * (np.abs(values) >= FLOAT16_SMALLEST_NORMAL) if self._harsh else values
 
-    def _unknown(self, ops: str) -> BackendError:
-        return BackendError(
-            f"coreml-sim cannot run {self.package.path}: it does not know {ops}; "
-            "use --backend coreml on a Mac"
-        )
+
+def require_known(path: Path, ops: Iterable[tuple[str, Collection[str]]]) -> None:
+    """Refuse a package by all the ops, each a kind and its parameters, that cannot be run."""
+    unknown = set()
+    for kind, parameters in {(kind, frozenset(parameters)) for kind, parameters in ops}:
+        try:
+            inspect.signature(OPS[kind]).bind(**dict.fromkeys(parameters))
+        except KeyError:
+            unknown.add(kind)
+        except TypeError:
+            unknown.add(f"{kind}({', '.join(sorted(parameters))})")
+    if unknown:
+        raise _unknown(path, ", ".join(sorted(unknown)))
+
+
+def _unknown(path: Path, ops: str) -> BackendError:
+    return BackendError(
+        f"coreml-sim cannot run {path}: it does not know {ops}; use --backend coreml on a Mac"
+    )

@@ -1,4 +1,4 @@
-"""The MIL ops that our graphs use, in float32, under MIL's own parameter names.
+"""The MIL ops of our graphs and of traced ones, in float32, under MIL's own parameter names.
 
 Parameters that are not tensors arrive as Python values. One that is not listed here is refused.
 """
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...._core.types import Floats
+from .traced import conv, reduce_mean, slice_by_index, squeeze
 
 FLOAT16_MAX = 65504.0
 FLOAT16_SMALLEST_NORMAL = 2.0**-14
@@ -78,8 +79,14 @@ def _pad(x: Floats, pad: list[int], mode: str, constant_val: Floats) -> Floats:
 
 
 def _dequantize(data: Any, scale: Floats) -> Any:
-    _require(scale.shape == (len(data), 1), "blocks within a row")
+    _require(scale.size == len(scale) and len(scale) in (1, len(data)), "blocks that are not rows")
     return data * scale
+
+
+def _cast(x: Floats, dtype: str) -> Floats:
+    """The interpreter rounds it, as it does every result."""
+    _require(dtype in ("fp16", "fp32"), f"dtype {dtype}")
+    return x
 
 
 def _widen(source_val: Floats, output_dtype: str) -> Floats:
@@ -97,11 +104,15 @@ def _require(known: bool, feature: str) -> None:
 MOVES: dict[str, Callable[..., Any]] = {
     "concat": _concat,
     "constexpr_cast": _widen,
+    "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "identity": lambda x: x,
     "pad": _pad,
     "reshape": lambda x, shape: x.reshape(shape),
+    "slice_by_index": slice_by_index,
     "slice_by_size": _slice_by_size,
     "split": _split,
+    "squeeze": squeeze,
+    "stack": lambda values, axis: np.stack(values, axis),
     "tile": lambda x, reps: np.tile(x, reps),
     "transpose": lambda x, perm: x.transpose(perm),
     "abs": lambda x: np.abs(x),
@@ -112,17 +123,22 @@ MOVES: dict[str, Callable[..., Any]] = {
 }
 OPS: dict[str, Callable[..., Any]] = MOVES | {
     "add": lambda x, y: x + y,
+    "cast": _cast,
     "constexpr_blockwise_shift_scale": _dequantize,
+    "conv": conv,
     "exp": lambda x: np.exp(x),
     "gelu": _gelu,
     "layer_norm": _layer_norm,
     "linear": _linear,
     "matmul": _matmul,
     "mul": lambda x, y: x * y,
+    "pow": lambda x, y: x**y,
     "real_div": lambda x, y: x / y,
+    "reduce_mean": reduce_mean,
     "reduce_sum": lambda x, axes, keep_dims: x.sum(tuple(axes), keepdims=keep_dims),
     "rsqrt": lambda x, epsilon: 1 / np.sqrt(x + epsilon),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
     "softmax": _softmax,
     "softplus": lambda x: np.logaddexp(x, 0),
     "sub": lambda x, y: x - y,

@@ -7,7 +7,8 @@ import json
 import struct
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,26 +52,15 @@ class Package:
     """The main function of an ML Program. Large constants are mapped, not read."""
 
     def __init__(self, path: Path) -> None:
-        from google.protobuf.message import DecodeError
-
         self.path = path
         self.constants: dict[str, NDArray[Any]] = {}
         self.ops: list[Op] = []
         self._weight_files: dict[str, NDArray[np.uint8]] = {}
-        try:
-            manifest = json.loads(require_file(path / "Manifest.json").read_bytes())
-            root = manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"]
-            self._model_file = require_file(path / "Data" / root)
-            model = _schema("Model").Model.FromString(self._model_file.read_bytes())
-            function = dict(model.mlProgram.functions)["main"]
-            block = dict(function.block_specializations)[function.opset]
+        with _reading(path) as (self._model_file, function, block):
             self.inputs = tuple(self._declared(value.name, value.type) for value in function.inputs)
             self.outputs: tuple[str, ...] = tuple(block.outputs)
             for op in block.operations:
                 self._add(op)
-        except (DecodeError, KeyError, TypeError, ValueError, struct.error) as error:
-            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise CheckpointError(f"{path} is damaged ({reason}); {REMAKE}") from None
 
     def _add(self, op: Any) -> None:
         name = op.outputs[0].name
@@ -84,10 +74,8 @@ class Package:
             )
             for parameter, argument in op.inputs.items()
         }
-        if op.type.startswith("constexpr_"):  # before iOS 18, these have attributes for inputs
-            for parameter in set(op.attributes) - {"name"}:
-                literal = self._literal(f"{name}.{parameter}", op.attributes[parameter])
-                arguments[parameter] = (literal,)
+        for parameter in _attribute_inputs(op):
+            arguments[parameter] = (self._literal(f"{name}.{parameter}", op.attributes[parameter]),)
         outputs = tuple(self._declared(output.name, output.type) for output in op.outputs)
         self.ops.append(Op(op.type, arguments, outputs))
 
@@ -130,6 +118,35 @@ class Package:
         if marker != _BLOB_MARKER or start + size > len(content):
             raise ValueError(f"{name} has no tensor at {blob.offset}")
         return content[start : start + size]
+
+
+def listed_ops(path: Path) -> list[tuple[str, set[str]]]:
+    """Each op's kind and parameters, found without reading any constant."""
+    with _reading(path) as (_, _, block):
+        ops = [op for op in block.operations if op.type != "const"]
+        return [(op.type, {*op.inputs, *_attribute_inputs(op)}) for op in ops]
+
+
+def _attribute_inputs(op: Any) -> set[str]:
+    """Before iOS 18, the ops that make weights have attributes for inputs."""
+    return set(op.attributes) - {"name"} if op.type.startswith("constexpr_") else set()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[Path, Any, Any]]:
+    """A package's model file, its main function, and that function's block of ops."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        manifest = json.loads(require_file(path / "Manifest.json").read_bytes())
+        root = manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"]
+        model_file = require_file(path / "Data" / root)
+        model = _schema("Model").Model.FromString(model_file.read_bytes())
+        function = dict(model.mlProgram.functions)["main"]
+        yield model_file, function, dict(function.block_specializations)[function.opset]
+    except (DecodeError, KeyError, TypeError, ValueError, struct.error) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise CheckpointError(f"{path} is damaged ({reason}); {REMAKE}") from None
 
 
 @functools.cache
