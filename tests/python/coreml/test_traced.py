@@ -29,20 +29,32 @@ ASKED = [
 
 
 @pytest.mark.parametrize(("weights", "dtype"), [("fp32", np.float32), ("fp16", np.float16)])
-@pytest.mark.parametrize(("op", "number"), [(op, n) for op in FORMS for n in range(len(FORMS[op]))])
-def test_each_form_is_pytorchs(small_graph, op, number, weights, dtype):
-    x, arguments, expected = FORMS[op][number]
+def test_each_form_is_pytorchs(small_graph, weights, dtype):
+    """All in one package, since saving one takes half a second."""
+    forms = {f"for_{op}_{n}": (op, *form) for op in FORMS for n, form in enumerate(FORMS[op])}
+    inputs = {name: x for name, (_, x, _, _) in forms.items()}
+    exact = {name: torchs(torch.from_numpy(x)).numpy() for name, (_, x, _, torchs) in forms.items()}
 
-    def build(graph, x):
-        operands = {"values": [x, graph.mul(x=x, y=-1.0)]} if op == "stack" else {"x": x}
-        return getattr(graph, op)(**operands, **arguments)
+    def build(graph, **given):
+        flat = []
+        for name, (op, _, arguments, _) in forms.items():
+            x = given[name]
+            operands = {"ref_tensor" if op == "fill_like" else "x": x}
+            if op == "stack":
+                operands = {"values": [x, graph.mul(x=x, y=-1.0)]}
+            made = getattr(graph, op)(**operands, **arguments)
+            assert made.shape == exact[name].shape, name  # to which the interpreter holds its own
+            same_type = graph.cast(x=made, dtype=weights) if op == "cast" else made
+            flat.append(graph.reshape(x=same_type, shape=[-1]))
+        return graph.join(flat)
 
-    path = small_graph(build, {"x": x}, weights=weights)
-    assert op in dict(listed_ops(path))
-    result, exact = Interpreter(path)({"x": x})["out"], expected(torch.from_numpy(x)).numpy()
-    assert result.shape == exact.shape
+    path = small_graph(build, inputs, weights=weights)
+    assert dict(listed_ops(path)).keys() >= FORMS.keys()
+    result = Interpreter(path)(inputs)["out"]
     np.testing.assert_array_equal(result, result.astype(dtype))
-    np.testing.assert_allclose(result, exact, rtol=4 * np.finfo(dtype).eps, atol=1e-7)
+    ends, within = np.cumsum([one.size for one in exact.values()]), 4 * np.finfo(dtype).eps
+    for name, ours in zip(forms, np.split(result, ends[:-1]), strict=True):
+        np.testing.assert_allclose(ours, exact[name].ravel(), within, 1e-7, err_msg=name)
 
 
 @pytest.fixture(scope="module")

@@ -57,6 +57,7 @@ FORMS = {
         _form(CUBE, lambda x: x[..., None], axes=[-1]),
         _form(CUBE, lambda x: x[None, :, :, None], axes=[-2, 0]),
     ],
+    "fill_like": [_form(CUBE, lambda x: torch.full_like(x, 1.5), value=1.5)],
     "pow": [
         _form(CUBE, lambda x: x**2, y=2.0),
         _form(CUBE, lambda x: x ** torch.arange(5), y=np.arange(5.0)),

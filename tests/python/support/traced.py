@@ -4,6 +4,7 @@ Run as a program, it replaces a bundle's graphs. coremltools converts from PyTor
 that imported PyTorch first, which ours avoid.
 """
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -77,7 +78,7 @@ class Text(nn.Module):
         self.register_buffer("eye", torch.eye(CHUNK))
 
     def forward(self, hidden, cos, sin, key_valid, last_onehot):
-        mask = (1 - key_valid)[None, None] * -1e4
+        mask = (torch.ones_like(key_valid) - key_valid)[None, None] * -1e4
         for layer in self.model.layers:
             x = norm(layer.input_layernorm, hidden)
             if hasattr(layer, "linear_attn"):
@@ -131,7 +132,7 @@ class Text(nn.Module):
             solved = solved - solved @ (overlap * joins) @ solved
         written, erased = solved @ (rate * v), solved @ (rate * k * faded.unsqueeze(-1))
         seen, kept = q @ k.transpose(-1, -2) * between, k * between[:, :, -1][..., None]
-        state, reads = torch.zeros(int(k.shape[0]), int(k.shape[-1]), int(v.shape[-1])), []
+        state, reads = torch.zeros_like(k[:, 0].transpose(-1, -2) @ v[:, 0]), []
         for chunk in range(self.tokens // CHUNK):
             new = written[:, chunk] - erased[:, chunk] @ state
             reads.append(faded[:, chunk, :, None] * q[:, chunk] @ state + seen[:, chunk] @ new)
@@ -199,4 +200,5 @@ def write_graphs(checkpoint, bundle, tokens, patches):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # coremltools collects often, and would search all of PyTorch each time
     write_graphs(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))

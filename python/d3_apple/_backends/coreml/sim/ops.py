@@ -105,6 +105,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "concat": _concat,
     "constexpr_cast": _widen,
     "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
+    "fill_like": lambda ref_tensor, value: np.full_like(ref_tensor, value),
     "identity": lambda x: x,
     "pad": _pad,
     "reshape": lambda x, shape: x.reshape(shape),
