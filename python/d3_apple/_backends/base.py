@@ -46,17 +46,23 @@ class Prompts:
 
     prefix: Ints
     suffixes: Sequence[Ints]
-    positions: Ints  # [tokens of the longest prompt, 3]; suffixes are text, so all share them
-    media_slots: Ints  # the tokens of the prefix that `features` replace
+    positions: Ints  # [tokens of the longest prompt, 3]; all prompts share them
+    media_slots: Ints  # the tokens that `features` replace, in the prefix or in a lone suffix
     features: Sequence[Floats]
     overhang: int = 0  # the tokens of the blank line after the state, which start every suffix
     tail: int = 1  # how many of each prompt's last tokens are read; no suffix is shorter
 
     def embed_prefix(self, embed: Callable[[Ints], Floats]) -> Floats:
         """`embed` must return a fresh array."""
-        rows = embed(self.prefix)
-        if self.features:
-            rows[self.media_slots] = np.concatenate(self.features)
+        return self._with_features(embed(self.prefix), 0)
+
+    def embed_suffix(self, embed: Callable[[Ints], Floats], ids: Ints) -> Floats:
+        return self._with_features(embed(ids), len(self.prefix))
+
+    def _with_features(self, rows: Floats, start: int) -> Floats:
+        first, end = np.searchsorted(self.media_slots, [start, start + len(rows)])
+        if first < end:
+            rows[self.media_slots[first:end] - start] = np.concatenate(self.features)[first:end]
         return rows
 
 

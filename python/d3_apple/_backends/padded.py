@@ -36,7 +36,7 @@ def padded_batches(
         index = np.arange(lengths.max(), dtype=np.int32)
         embeddings = np.zeros((len(suffixes), len(index), prefix.shape[1]), np.float32)
         for row, suffix, length in zip(embeddings, suffixes, lengths, strict=True):
-            row[:length] = np.concatenate([prefix, embed(suffix)])
+            row[:length] = np.concatenate([prefix, prompts.embed_suffix(embed, suffix)])
         seen = visible(mode, len(prefix), index[:, None], index)
         mask = seen & (index < lengths[:, None, None, None])
         positions = prompts.positions[index].T[:, None].repeat(len(suffixes), axis=1)

@@ -25,10 +25,10 @@ _ROOT = 1.1673039782614187
 _QUANTILES = (0.5 + np.outer(_ROOT ** -np.arange(1.0, 5), np.arange(1, 513))) % 1
 
 
-def check_target(target: Target, plan: MediaPlan, model: SystemOne) -> None:
-    """Refuse a question that these media, or this model, cannot answer."""
+def check_target(target: Target, images: int, plan: MediaPlan, model: SystemOne) -> None:
+    """Refuse a question that the model cannot answer from so many images and the plan's videos."""
     if not target.is_in_video:
-        if not plan.images:
+        if not images:
             advice = "; for a moment of the video, give at, in seconds" if plan.videos else ""
             raise RequestError(f"a box question needs an image{advice}")
         return

@@ -1,7 +1,8 @@
 """Everything before the model: checking a request, decoding its media and building prompts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .._checkpoints.config import Decision
 from .._core.errors import RequestError
@@ -11,6 +12,8 @@ from .._core.questions import Question, check_value, parse_questions
 from .._core.targets import Target
 from .._core.types import FailedAnswer, Ints
 from .._media import MediaOptions, MediaPlan, plan_media
+from .._media.visuals import Visual
+from .inline import InlineImages
 from .locating import check_target, moments_of
 from .prepared import Asked, Prepared, Scene
 from .prompts.builder import PromptBuilder, Text
@@ -35,8 +38,14 @@ class Preparer:
     refuse_words: Callable[[Ints, Ints], str | None]
 
     def __call__(
-        self, state: object, questions: object, images: object = None, videos: object = None
+        self,
+        state: object,
+        questions: object,
+        images: object = None,
+        videos: object = None,
+        marks: Sequence[str] = (),
     ) -> Prepared:
+        """With `marks`, the last so many images are shown only where a question has their mark."""
         limits, prepared = self.media.limits, Prepared()
         with prepared.stage("prepare"):
             parsed = parse_questions(questions, limits, self.decision.question_types)
@@ -53,42 +62,53 @@ class Preparer:
                 prepared.temperature = self.decision.temperature_for(len(valid))
                 header = valid if self.decision.prompt_layout and not plan.tokens else ()
                 text = self.builder.state(state, limits.prompt_tokens, header)
-                hint = _LISTED if header[1:] else ""
-                _revise(prepared, lambda asked: self._worded(asked.question, text, plan), hint)
+                inline, hint = InlineImages(marks, plan), _LISTED if header[1:] else ""
+                _revise(prepared, partial(self._worded, text, plan, inline), hint)
             if text is None or not prepared.asked:
                 return prepared
-            suffixes = {
-                ids.tobytes(): ids for one in prepared.asked.values() for ids in one.suffixes
+            lengths = {
+                ids.tobytes(): text.prompt_tokens + inline.tokens_seen_by(asked.question) + len(ids)
+                for asked in prepared.asked.values()
+                for ids in asked.suffixes
             }
-            prefix = plan.tokens + text.prompt_tokens
-            self._check_total([prefix + len(suffix) for suffix in suffixes.values()])
-            windows = self._set_scenes(prepared, text, plan)
+            self._check_total(lengths.values())
+            with prepared.stage("decode"):
+                shared, own = inline.parted(plan.decode_images())
+            windows = self._set_scenes(prepared, text, shared, plan)
         with prepared.stage("prepare"):
+            if own:
+                _revise(prepared, partial(self._with_images, text, prepared.scene, inline, own))
             if windows:
-                _revise(prepared, lambda asked: self._in_windows(asked, windows))
+                _revise(prepared, partial(self._in_windows, windows))
                 self._check_total(prepared.prompt_lengths())
             # Only now are the markers and timestamps around the media counted.
-            _revise(prepared, lambda asked: self._within_reach(asked, prepared))
+            _revise(prepared, partial(self._within_reach, prepared))
         with prepared.stage("decode"):
             for pair in prepared.pairs:
                 _ = pair.digest  # hashed here, while the model may be at another request
         return prepared
 
-    def _worded(self, question: Question | Target, text: Text | None, plan: MediaPlan) -> Asked:
+    def _worded(
+        self, text: Text | None, plan: MediaPlan, inline: InlineImages, asked: Asked
+    ) -> Asked:
+        """With its suffixes, though not yet a video's moments or its own images."""
+        question = asked.question
         if isinstance(question, Target):
-            check_target(question, plan, self.decision.systemone)
-            # A video's moments are known once it is decoded. Until then this is their least length.
-            asked = Asked(question, (self._suffix(question),), reads=self.builder.reads(question))
-        elif self.permutation_average and question.type == "choice" and question.keys[1:]:
-            asked = Asked(question, (self._suffix(question), self._suffix(question.reversed())))
-        else:
-            asked = Asked(question, (self._suffix(question),))
+            check_target(question, inline.images_seen_by(question), plan, self.decision.systemone)
+            asked = replace(asked, reads=self.builder.reads(question))
+        asked = replace(asked, suffixes=tuple(map(self._suffix, self._orders(question))))
         if text is None:
             raise self._over_limit("the prompt has too many tokens")
         if plan.tokens and any(self.builder.holds_placeholder(text, ids) for ids in asked.suffixes):
             raise RequestError(_PLACEHOLDER)
-        self._check_length(plan.tokens + text.prompt_tokens + max(map(len, asked.suffixes)))
+        prefix = inline.tokens_seen_by(question) + text.prompt_tokens
+        self._check_length(prefix + max(map(len, asked.suffixes)))
         return asked
+
+    def _orders(self, question: Question | Target) -> list[Question | Target]:
+        if self.permutation_average and question.type == "choice" and question.keys[1:]:
+            return [question, question.reversed()]
+        return [question]
 
     def _suffix(self, question: Question | Target, moment: float | None = None) -> Ints:
         suffix = self.builder.suffix(question, self.media.limits.prompt_tokens, moment)
@@ -97,14 +117,13 @@ class Preparer:
         return suffix
 
     def _set_scenes(
-        self, prepared: Prepared, text: Text, plan: MediaPlan
+        self, prepared: Prepared, text: Text, images: list[Visual], plan: MediaPlan
     ) -> dict[int, list[Scene]]:
-        """Decode what the questions need. Returns the video's windows at each rate asked for."""
+        """Decode what the questions need of the videos. Returns the windows at each rate asked for."""
         questions = [asked.question for asked in prepared.asked.values()]
         rates = [one.rate for one in questions if isinstance(one, Target) and one.is_in_video]
         needs_whole = len(rates) < len(questions)
         with prepared.stage("decode"):
-            images = plan.decode_images()
             whole = images + plan.decode_videos() if needs_whole else None
             windows = plan.decode_windows(set(rates)) if rates else {}
         with prepared.stage("prepare"):
@@ -118,7 +137,25 @@ class Preparer:
                 for rate, each in windows.items()
             }
 
-    def _in_windows(self, asked: Asked, windows: Mapping[int, Sequence[Scene]]) -> Asked:
+    def _with_images(
+        self,
+        text: Text,
+        whole: Scene | None,
+        inline: InlineImages,
+        own: Mapping[str, Visual],
+        asked: Asked,
+    ) -> Asked:
+        if whole is None or not inline.marks_in(asked.question):
+            return asked
+        scenes, suffixes = [], []
+        for order in self._orders(asked.question):
+            pieces, suffix = self.builder.around_images(order, inline.mark, own)
+            visuals = [*whole.visuals, *(image for _, image in pieces)]
+            scenes.append(Scene(self.builder.prefix(text, whole.visuals, pieces), visuals))
+            suffixes.append(suffix)
+        return replace(asked, suffixes=tuple(suffixes), scenes=tuple(scenes))
+
+    def _in_windows(self, windows: Mapping[int, Sequence[Scene]], asked: Asked) -> Asked:
         target = asked.question
         if not (isinstance(target, Target) and target.is_in_video):
             return asked
@@ -126,7 +163,7 @@ class Preparer:
         suffixes = tuple(self._suffix(target, moment) for moment in moments)
         return replace(asked, suffixes=suffixes, scenes=scenes, moments=moments)
 
-    def _within_reach(self, asked: Asked, prepared: Prepared) -> Asked:
+    def _within_reach(self, prepared: Prepared, asked: Asked) -> Asked:
         prompts = prepared.prompts(asked)
         for scene, suffix in prompts:
             if reason := self.refuse_words(scene.prefix.ids, suffix):
@@ -134,7 +171,7 @@ class Preparer:
         self._check_length(max(len(scene.prefix.ids) + len(suffix) for scene, suffix in prompts))
         return asked
 
-    def _check_total(self, lengths: Sequence[int]) -> None:
+    def _check_total(self, lengths: Collection[int]) -> None:
         if sum(lengths) > self.media.limits.request_tokens:
             found = f"the request's {len(lengths):,} prompts have at least {sum(lengths):,} tokens"
             raise over_limit(self.media.limits, "request_tokens", found)

@@ -40,7 +40,8 @@ class MediaPlan:
     ) -> None:
         self._images, self._videos, self._limits, self._cleanup = images, videos, limits, cleanup
         self.images, self.videos = len(images), len(videos)
-        self.tokens = sum(item.tokens for item in (*images.values(), *videos.values()))
+        self.image_tokens = [image.tokens for image in images.values()]
+        self.tokens = sum(self.image_tokens) + sum(video.tokens for video in videos.values())
 
     def decode(self) -> list[Visual]:
         return self.decode_images() + self.decode_videos()

@@ -68,7 +68,7 @@ class CoreMLBackend(Backend):
             return Hidden(self._forward_together(prompts, look), {})
         prefix, last = prompts.embed_prefix(self.bundle.embed), []
         for suffix in prompts.suffixes:
-            rows = np.concatenate([prefix, self.bundle.embed(suffix)])
+            rows = np.concatenate([prefix, prompts.embed_suffix(self.bundle.embed, suffix)])
             if reason := self.refuse_length(len(rows)):
                 raise BackendError(reason)
             bucket = next(size for size in self.bundle.buckets["text"] if size >= len(rows))

@@ -78,7 +78,9 @@ class LayerwiseBackend(Backend):
         """A request's whole prompts, end to end."""
         embed = partial(self._checkpoint.weights.rows, EMBEDDINGS)
         prefix = prompts.embed_prefix(embed)
-        runs = [np.concatenate([prefix, embed(suffix)]) for suffix in prompts.suffixes]
+        runs = [
+            np.concatenate([prefix, prompts.embed_suffix(embed, ids)]) for ids in prompts.suffixes
+        ]
         lengths = np.array([len(run) for run in runs], np.int32)
         turn = text_rotation(self._config, prompts.positions.tobytes())
         mode = self._checkpoint.parts.decision.attention_mode

@@ -5,7 +5,7 @@ attention layer under non-causal attention, and never in the other two modes. Th
 into a copy for each prompt. Only the tokens that are read go through the last layer.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -68,12 +68,12 @@ class TextModel:
         share = self.optimizations.share_prefix and len(prompts.suffixes) > 1
         prefix = self._begin(x, context, fork_layer(self.config, self.mode) if share else 0, keep)
 
-        width = self.config.hidden_size
+        width, embed = self.config.hidden_size, partial(prompts.embed_suffix, self.embed)
         last = np.empty((len(prompts.suffixes), prompts.tail, width), np.float32)
         kept: dict[int, dict[int, Floats]] = {layer: {} for layer in keep}
         for members in self._slices(prefix, [len(suffix) for suffix in prompts.suffixes]):
             suffixes = [prompts.suffixes[member] for member in members]
-            states, layers = self._finish(prefix, suffixes, context, keep)
+            states, layers = self._finish(prefix, suffixes, embed, context, keep)
             evaluate(states, layers)
             last[members] = to_numpy(states).reshape(-1, prompts.tail, width)
             for layer, runs in layers.items():
@@ -92,12 +92,17 @@ class TextModel:
         return _Prefix(batch.longest, x, memories, kept)
 
     def _finish(
-        self, prefix: _Prefix, suffixes: Sequence[Ints], context: Context, keep: Sequence[int]
+        self,
+        prefix: _Prefix,
+        suffixes: Sequence[Ints],
+        embed: Callable[[Ints], Floats],
+        context: Context,
+        keep: Sequence[int],
     ) -> tuple[mx.array, dict[int, list[mx.array]]]:
         lengths = _ints([len(suffix) for suffix in suffixes])
         batch = Batch(context, np.full_like(lengths, prefix.length), lengths)
         ids = np.concatenate(list(map(np.resize, suffixes, batch.spans)))
-        x, kept = mx.array(self.embed(ids)).astype(self.dtype), {}
+        x, kept = mx.array(embed(ids)).astype(self.dtype), {}
         for index in range(len(self.layers)):
             if index == len(prefix.memories):
                 x, batch = self._fork(prefix, x, batch)

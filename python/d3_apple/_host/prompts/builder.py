@@ -4,7 +4,8 @@ Each part ends where the tokenizer would split the whole prompt anyway, so the p
 tokenised apart, and those before the question only once for a request.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -36,7 +37,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Prefix:
-    """What precedes the question in every prompt of a request."""
+    """What precedes a suffix: the media and the state, and a question up to its last own image."""
 
     ids: Ints
     positions: Ints  # [tokens, 3]: time, row and column
@@ -81,37 +82,41 @@ class PromptBuilder:
         self, question: Question | Target, most: int, moment: float | None = None
     ) -> Ints | None:
         """The tokens from the question to the prompt's end, or None if far more than `most`."""
-        if isinstance(question, Target):
-            block, fields = self._template.target_block(question, moment), question.fields
-        else:
-            block, fields = self._template.question_block(question), ()
+        block, fields = self._block(question, moment)
         short = len(block) <= _LONGEST_REMEMBERED
         return (self._remembered_suffix if short else self._encode_suffix)(block, fields, most)
+
+    def around_images(
+        self, question: Question | Target, mark: re.Pattern[str], images: Mapping[str, Visual]
+    ) -> tuple[list[tuple[str, Visual]], Ints]:
+        """Each image that a question marks, with the text before it, and the suffix that is left."""
+        block, fields = self._block(question, None)
+        *pieces, rest = mark.split(block)
+        inline = zip(pieces[::2], (images[name] for name in pieces[1::2]), strict=True)
+        return list(inline), self._closed(self._encode(rest), fields)
 
     def reads(self, target: Target) -> tuple[int, ...]:
         """The index of each field's colon, counted from the end of the prompt."""
         ids, colons = self._labels(target.fields)
         return tuple(index - len(ids) for index in colons)
 
-    def prefix(self, state: Text, visuals: Sequence[Visual]) -> Prefix:
+    def prefix(
+        self, state: Text, visuals: Sequence[Visual], inline: Sequence[tuple[str, Visual]] = ()
+    ) -> Prefix:
         walk = _Walk()
         walk.text(self._system_prefix)
         for visual in visuals:
-            walk.text([self._start])
-            if visual.times is None:
-                walk.grid(self._image_pad, *visual.pairs[0].grid)
-            else:
-                for pair, time in zip(visual.pairs, visual.times, strict=True):
-                    walk.text([*self._tokenizer.encode(f"<{time:.1f} seconds>"), self._start])
-                    walk.grid(self._video_pad, *pair.grid)
-                    walk.text([self._end])
-            walk.text([self._end])
+            self._lay(visual, walk)
         walk.text(state.ids)
+        state_length = len(walk.ids) - state.overhang
+        for text, visual in inline:
+            walk.text(self._encode(text))
+            self._lay(visual, walk)
         return Prefix(
             ids=np.array(walk.ids, np.int32),
             positions=np.concatenate(walk.positions, dtype=np.int32),
             media_slots=np.array(walk.media_slots, np.int32),
-            state_length=len(walk.ids) - state.overhang,
+            state_length=state_length,
         )
 
     def holds_placeholder(self, state: Text, suffix: Ints) -> bool:
@@ -122,10 +127,32 @@ class PromptBuilder:
     def clear_cache(self) -> None:
         self._remembered_suffix.cache_clear()
 
+    def _lay(self, visual: Visual, walk: "_Walk") -> None:
+        walk.text([self._start])
+        if visual.times is None:
+            walk.grid(self._image_pad, *visual.pairs[0].grid)
+        else:
+            for pair, time in zip(visual.pairs, visual.times, strict=True):
+                walk.text([*self._tokenizer.encode(f"<{time:.1f} seconds>"), self._start])
+                walk.grid(self._video_pad, *pair.grid)
+                walk.text([self._end])
+        walk.text([self._end])
+
+    def _block(
+        self, question: Question | Target, moment: float | None
+    ) -> tuple[str, Sequence[str]]:
+        if isinstance(question, Target):
+            return self._template.target_block(question, moment), question.fields
+        return self._template.question_block(question), ()
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, controls=self._like_upstream)
+
     def _encode_suffix(self, block: str, fields: Sequence[str], most: int) -> Ints | None:
         ids = self._tokenizer.encode_within(block, most, controls=self._like_upstream)
-        if ids is None:
-            return None
+        return None if ids is None else self._closed(ids, fields)
+
+    def _closed(self, ids: list[int], fields: Sequence[str]) -> Ints:
         return np.array(ids + self._closing + self._labels(fields)[0], np.int32)
 
     def _labels(self, fields: Sequence[str]) -> tuple[list[int], list[int]]:
