@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
+from .box_flags import BoxFlags
 from .options import Json, ModelFlags, with_flags, with_model_flags
 from .row_flags import Resume, RowFlags
 from .terminal import complain
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 
 
 @with_model_flags
+@with_flags("box_flags", BoxFlags)
 @with_flags("row_flags", RowFlags)
 def ask(
     flags: ModelFlags,
     row_flags: RowFlags,
+    box_flags: BoxFlags,
     file: Annotated[
         str | None,
         Argument(
@@ -62,6 +65,7 @@ def ask(
       d3 ask --state "Where is my parcel?" --choice "Which team?" billing,shipping
       d3 ask tickets.csv --column text --questions questions.yaml --output sorted.xlsx
       d3 ask Photos --noul "Is there a dog?" --output dogs.csv --resume
+      d3 ask --model d3-turbo --image street.jpg --box "the red car" --draw found.png
     """
     from .._core.files import STANDARD_INPUT, checked_text, is_piped, read_text
     from .._tools.tables.request import Request
@@ -74,11 +78,11 @@ def ask(
     if [file, state_file, row_flags.questions].count(STANDARD_INPUT) > 1:
         raise BadParameter("standard input cannot hold both; give one of them as a file")
     limits, picks = flags.limits(), row_flags.picks()
-    questions = row_flags.read_questions(limits)
-    _refuse_overwriting(
-        output, [file, state_file, row_flags.questions, *(image or ()), *(video or ())]
-    )
-    destination = Destination(output, json=json, resume=resume)
+    questions = box_flags.added_to(row_flags.read_questions(limits))
+    inputs = [file, state_file, row_flags.questions, *(image or ()), *(video or ())]
+    _refuse_overwriting("--output", output, inputs)
+    _refuse_overwriting("--draw", box_flags.draw, inputs)
+    destination = Destination(output, json=json, resume=resume, drawing=box_flags.draw)
     if file is None and not questions:
         if not is_piped():
             raise BadParameter("give a request file, or a question: --noul, --choice or --score")
@@ -138,10 +142,10 @@ def _are_media(names: list[str], has_questions: bool) -> bool:
     return True
 
 
-def _refuse_overwriting(output: Path | None, inputs: list[str | None]) -> None:
+def _refuse_overwriting(flag: str, output: Path | None, inputs: list[str | None]) -> None:
     from .._core.files import as_named
 
     if output and os.path.isfile(output):  # noqa: PTH113 (pathlib raises for a long name)
         read = map(as_named, filter(None, inputs))
         if any(os.path.exists(name) and output.samefile(name) for name in read):  # noqa: PTH110
-            raise BadParameter(f"--output would overwrite {output}, which is an input")
+            raise BadParameter(f"{flag} would overwrite {output}, which is an input")

@@ -61,6 +61,8 @@ class Asking:
         self._told_of_empty = False  # once is enough, however many rows are
 
     def run(self, file: RowFile | None) -> None:
+        if self._destination.drawing and (self._destination.is_table or (file and file.many)):
+            raise BadParameter("--draw is for one request's --image or --video, not for rows")
         with self._cleanup:
             if file and file.many:
                 all_answered = self._answer_rows(file)
@@ -109,6 +111,10 @@ class Asking:
             complain(error)
         if len(invalid) == len(request.questions):
             return False
+        if drawing := self._destination.drawing:
+            from .._tools.drawing import check_drawing, draw_boxes
+
+            check_drawing(drawing, request, self._media)
         response = request.ask(self._loaded())
         if self._destination.is_json:
             results.write(response)
@@ -117,6 +123,8 @@ class Asking:
         for error in (errors := errors_of(response)):
             if error not in said:
                 complain(error)
+        if drawing:
+            draw_boxes(drawing, request, response["answers"], self._media)
         if not errors:
             self._warn_if_empty(request)
         return not errors

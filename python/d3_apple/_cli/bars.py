@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .._core.questions import as_text, probabilities_of
+from .._core.targets import EDGES, TARGET_TYPES
 from .terminal import printable
 
 if TYPE_CHECKING:
@@ -23,7 +24,11 @@ _MARGINS = len("  ") + len("  ") + len("  100.0%")
 def show_answers(console: Console, response: "Response", questions: Mapping[str, Any]) -> None:
     """Print each question that was answered. The caller reports those that failed."""
     answers = {key: answer for key, answer in response["answers"].items() if "error" not in answer}
-    options = {key: _options(answer) for key, answer in answers.items()}
+    options = {
+        key: _options(answer)
+        for key, answer in answers.items()
+        if answer["type"] not in TARGET_TYPES
+    }
     widest = max((cell_len(label) for rows in options.values() for label, _ in rows), default=0)
     label_width = min(widest, _LONGEST_LABEL, console.width // 3)
     for number, (key, answer) in enumerate(answers.items()):
@@ -34,11 +39,19 @@ def show_answers(console: Console, response: "Response", questions: Mapping[str,
         if instructions:
             heading.append(f"{printable(' '.join(as_text(instructions).split()))}  ", "bold")
         console.print(heading.append(printable(verdict(answer)), "bold cyan"), soft_wrap=True)
-        _show_options(console, options[key], label_width)
+        if key in options:
+            _show_options(console, options[key], label_width)
+        else:
+            _show_boxes(console, answer)
 
 
 def verdict(answer: Mapping[str, Any]) -> str:
     """The answer in a few words."""
+    if answer["type"] == "box":
+        return f"{answer['confidence']:.0%} confident"
+    if answer["type"] == "track":
+        seen = sum(point["visible"] >= 0.5 for point in answer["track"])
+        return f"in view {seen} of {len(answer['track'])} times"
     if answer["type"] != "score":
         return likeliest(answer)
     return f"{likeliest(answer)} (score {answer['score']:.2f} of {len(answer['legend']) - 1})"
@@ -81,6 +94,16 @@ def _show_options(console: Console, options: list[tuple[str, float]], label_widt
     if rest:
         share = math.fsum(probability for _, probability in rest)
         console.print(f"  and {len(rest)} more, {share:.1%} in all (--json has them)", style="dim")
+
+
+def _show_boxes(console: Console, answer: Mapping[str, Any]) -> None:
+    forms = {"time": ".2f", **dict.fromkeys(EDGES, ".3f"), "confidence": ".1%", "visible": ".1%"}
+    rows = [{**point, **point["box"]} for point in answer.get("track", [answer])]
+    widths = {name: max(len(name), 6) + 2 for name in forms if any(name in row for row in rows)}
+    console.print("".join(map(str.rjust, widths, widths.values())), style="dim", soft_wrap=True)
+    for row in rows:
+        line = "".join(f"{row[name]:{width}{forms[name]}}" for name, width in widths.items())
+        console.print(Text(line, "dim" if row.get("visible", 1) < 0.5 else ""), soft_wrap=True)
 
 
 def _bar(probability: float, width: int, is_best: bool, ascii_only: bool) -> Text:

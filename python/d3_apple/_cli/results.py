@@ -31,10 +31,13 @@ class Destination:
     path: Path | None
     json: bool = False
     resume: bool = False
+    drawing: Path | None = None
 
     def __post_init__(self) -> None:
         if self.path and self.path.suffix.lower() in (*OTHER_WORKBOOKS, ".xlsm"):
             raise BadParameter(f"{self.path.suffix} is not written; name it .xlsx or .csv")
+        if self.drawing and self.path and self.drawing.resolve() == self.path.resolve():
+            raise BadParameter("--draw and --output name the same file")
         if self.resume and not self.is_file:
             raise BadParameter("--resume continues a file; name it with --output")
         if self.path and self.is_table:

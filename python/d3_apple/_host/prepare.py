@@ -119,7 +119,7 @@ class Preparer:
     def _set_scenes(
         self, prepared: Prepared, text: Text, images: list[Visual], plan: MediaPlan
     ) -> dict[int, list[Scene]]:
-        """Decode what the questions need of the videos. Returns the windows at each rate asked for."""
+        """Decode what the questions need of the videos. Returns the windows at each rate."""
         questions = [asked.question for asked in prepared.asked.values()]
         rates = [one.rate for one in questions if isinstance(one, Target) and one.is_in_video]
         needs_whole = len(rates) < len(questions)

@@ -5,9 +5,11 @@ no decoding, foretell which frames to keep, so one pass is nearly always enough.
 notes the times of the frames that really came, and a second one mends a wrong forecast.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
+
+import numpy as np
 
 from .._core.types import Pixels
 from .budget import decoding
@@ -22,6 +24,7 @@ from .sampling import (
     choose_in_file,
     choose_windows,
     length_of,
+    on_screen,
     rising,
     warn_if_thinned,
 )
@@ -97,6 +100,16 @@ class Clip:
             raise undecodable(header.codec)
         self._warn(times)
         return windows
+
+    def frames_at(
+        self, moments: Sequence[float], fit: Callable[[int, int], tuple[int, int]]
+    ) -> dict[float, Pixels]:
+        """What is on screen at each moment, at the size that `fit` gives for the video's."""
+        indices = on_screen(self._timing(self._forecast)[0], np.array(moments)).indices
+        frames, _ = self._read(set(indices), fit(self._header.height, self._header.width))
+        if not frames:
+            raise undecodable(self._header.codec)
+        return {at: frames[n] for at, n in zip(moments, indices, strict=True) if n in frames}
 
     def _timing(self, times: list[float]) -> tuple[list[float], float, float | None]:
         """The frames' times, their rate and the video's end, as far as they are to be believed."""

@@ -89,7 +89,7 @@ class PromptBuilder:
     def around_images(
         self, question: Question | Target, mark: re.Pattern[str], images: Mapping[str, Visual]
     ) -> tuple[list[tuple[str, Visual]], Ints]:
-        """Each image that a question marks, with the text before it, and the suffix that is left."""
+        """Each image that a question marks, with the text before it, and then the suffix."""
         block, fields = self._block(question, None)
         *pieces, rest = mark.split(block)
         inline = zip(pieces[::2], (images[name] for name in pieces[1::2]), strict=True)

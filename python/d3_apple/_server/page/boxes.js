@@ -2,7 +2,7 @@
 
 import { cameraIsOn } from "./camera.js";
 import { $, element } from "./dom.js";
-import { previewOf } from "./files.js";
+import { attachedMedia, previewOf } from "./files.js";
 
 const COLOURS = ["#e11d48", "#0284c7", "#15803d", "#c2410c", "#9333ea"];
 const NEAR_SECONDS = 0.5; // how long before and after its moment a box stays in view
@@ -17,8 +17,8 @@ export function showBoxes(answered) {
   outlines = answered.flatMap(({ id, card, answer }, number) => {
     const colour = COLOURS[number % COLOURS.length];
     card.style.setProperty("--outline", colour);
-    const preview = previewOf(answer.track || "time" in answer ? "video" : "image");
-    const media = preview === undefined && cameraIsOn() ? $("#preview") : preview;
+    const kind = answer.track || "time" in answer ? "video" : "image";
+    const media = attachedMedia(kind).length ? previewOf(kind) : cameraIsOn() && $("#preview");
     if (!media) return [];
     const outline = element("div", { className: "outline", hidden: true });
     outline.append(element("b", { textContent: id }));

@@ -10,10 +10,10 @@ const attached = new Map(); // from a thumbnail to its file
 export const attachedMedia = (kind) =>
   [...attached.values()].filter((file) => file.kind === kind).map((file) => file.media);
 
-/** The element that shows the first file of a kind: null if the browser cannot, undefined if none. */
+/** What shows the only file of a kind. An answer does not say which of several it means. */
 export function previewOf(kind) {
-  const [thumbnail] = [...attached].find(([, file]) => file.kind === kind) ?? [];
-  return thumbnail && $("img, video", thumbnail);
+  const found = [...attached].filter(([, file]) => file.kind === kind);
+  return found.length === 1 ? $("img, video", found[0][0]) : null;
 }
 
 export function attach({ name, type, base64 }) {

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..._core.errors import D3Warning, RequestError, closest, naming
 from ..._core.limits import Limits
 from ..._core.questions import check_value, parse_questions
+from ..._core.targets import TARGET_TYPES
 from ..._media import MediaOptions, plan_media
 from .json_text import json_values
 
@@ -24,6 +25,7 @@ REQUEST_FIELDS = ("state", "questions", "images", "videos")
 # An HTTP body names a model, and a data set labels its rows. Neither changes the answers.
 OTHER_FIELDS = ("model", "id", "expected", "gold", "tags")
 _QUESTION_FIELDS = ("type", "instructions", "criteria")
+_TARGET_FIELDS = ("type", "instructions", "at", "rate")
 _SYNONYMS = {
     "state": ("text", "input", "context", "message"),
     "images": ("picture", "photo"),
@@ -31,6 +33,8 @@ _SYNONYMS = {
     "type": ("kind",),
     "instructions": ("question", "prompt", "text", "ask", "description"),
     "criteria": ("options", "choices", "levels", "labels", "answers", "scale"),
+    "at": ("time", "seconds"),
+    "rate": ("fps",),
 }
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]{0,200},", re.IGNORECASE)
@@ -124,9 +128,10 @@ def _questions(given: object, added: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_spelling(key: str, question: Mapping[str, Any]) -> None:
-    absent = [name for name in _QUESTION_FIELDS if name not in question]
+    known = _TARGET_FIELDS if question.get("type") in TARGET_TYPES else _QUESTION_FIELDS
+    absent = [name for name in known if name not in question]
     for name in question:
-        if name in _QUESTION_FIELDS:
+        if name in (*known, *_QUESTION_FIELDS):
             continue
         if meant := _meant(name, absent):
             raise RequestError(f"question {key!r}: unknown field {name!r}; did you mean {meant!r}?")
