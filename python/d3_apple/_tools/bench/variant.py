@@ -64,7 +64,7 @@ class Session:
         start = time.perf_counter()
         request = arrival()
         arrived = time.perf_counter() - start
-        prepared = self.model.prepare(**{"state": None} | request)
+        prepared = self.model.prepare(**dict[str, Any](state=None) | request)
         response = self.model.run(prepared)
         seconds = time.perf_counter() - start
         for answer in response["answers"].values():
