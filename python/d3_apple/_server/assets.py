@@ -1,17 +1,19 @@
 """Images that the text refers to by a placeholder, as the official client sends them.
 
-The model sees them ahead of the text, which names each by its number. Where the makers' server
-would refuse a request, this one answers it with a warning.
+The model sees them ahead of the text, which names each by its number, or if it can, inside the
+question that uses them. Where the makers' server would refuse a request, this one answers it with
+a warning.
 """
 
 import re
-from collections.abc import Callable, Sequence
+import secrets
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .._core.errors import MediaError, RequestError
 from .._core.limits import Limits, over_limit
-from .._core.questions import check_value
+from .._core.questions import as_text, check_value
 from .attachments import Attachments, image_bytes
 from .dialects import Ask
 from .errors import quoted, within
@@ -53,14 +55,17 @@ class Assets:
         if unclaimed := parts.keys() - {asset.get("part") for asset in assets.values()}:
             raise MediaError(f"no entry of assets names the part {quoted(min(unclaimed))}")
 
-    def place(self, asks: Sequence[Ask], wording: Wording) -> list[Ask]:
-        """Each with its placeholders replaced, and their images after its own."""
+    def place(self, asks: Sequence[Ask], wording: Wording, inline: Collection[str]) -> list[Ask]:
+        """Each with its placeholders replaced, and their images after its own.
+
+        `inline` names the fields of a question in which the model takes images.
+        """
         placed, unused = [], set(self.images)
         for ask in asks:
             placer = _Placer(self.images, ask.media, wording, self._limits)
             with within(ask.name):
-                placed.append(placer.place(ask))
-            unused -= placer.labels.keys()
+                placed.append(placer.place(ask, () if wording.terse else inline))
+            unused -= placer.used()
         if unused:
             raise MediaError(f"{_origin(min(unused))}: no entry of states uses it")
         return placed
@@ -79,33 +84,67 @@ class _Placer:
         self._mention = _pattern(list(images), wording)
         self._in_words: set[str] = set()
         self._in_questions: set[str] = set()
+        self._marks: dict[str, str] = {}  # of the assets that stand inside questions
+        self._salt = secrets.token_hex(8)  # so that no client's text reads as a mark
 
-    def place(self, ask: Ask) -> Ask:
+    def used(self) -> set[str]:
+        return self.labels.keys() | self._marks.keys()
+
+    def place(self, ask: Ask, inline: Collection[str]) -> Ask:
         state = self._reword(ask.state, self._in_state)
         questions, as_given = ask.questions, {}
         if isinstance(questions, dict):
-            reworded = {key: self._question(question) for key, question in questions.items()}
+            reworded = {
+                key: self._question(question, inline) for key, question in questions.items()
+            }
             as_given = {key: given for key, given in questions.items() if given != reworded[key]}
             questions = reworded
         # A batch shares its assets, so one that this state does not use may be another's.
-        unused = [name for name in self._images if name not in self.labels and ask.name is None]
+        unused = [name for name in self._images if name not in self.used() and ask.name is None]
         for name in unused:
             self._label(name)
+        for name in self._marks:
+            self._media.add_image(_origin(name), self._images[name])
         warnings = (*ask.warnings, *self._warnings(unused))
         return replace(
             ask,
             state=state,
             questions=questions,
             media=self._media,
+            marks=tuple(self._marks.values()),
             as_given=as_given,
             warnings=warnings,
         )
 
-    def _question(self, question: object) -> object:
+    def _question(self, question: object, inline: Collection[str]) -> object:
         if not isinstance(question, dict):
             return question
-        texts = {name: question[name] for name in ("instructions", "criteria") if name in question}
-        return question | {name: self._reword(texts[name], self._in_question) for name in texts}
+        is_in_video = question.get("type") == "track" or question.get("at") is not None
+        reworded = dict(question)
+        for name in filter(question.__contains__, ("instructions", "criteria")):
+            label = self._mark if name in inline and not is_in_video else self._in_question
+            value = self._reword(question[name], label)
+            if name == "instructions":
+                value = self._unquoted(value)
+            elif isinstance(value, dict):
+                value = {key: self._unquoted(description) for key, description in value.items()}
+            elif isinstance(value, list):
+                value = list(map(self._unquoted, value))
+            reworded[name] = value
+        return reworded
+
+    def _mark(self, name: str) -> str:
+        return self._marks.setdefault(name, f"<{self._salt}:{len(self._marks)}>")
+
+    def _unquoted(self, value: object) -> object:
+        """JSON with an image in it, as text, with no quotes around one that is a whole string."""
+        if (
+            self._marks
+            and isinstance(value, dict | list)
+            and self._salt in (text := as_text(value))
+        ):
+            return re.sub(rf'(?<!\\)"(<{self._salt}:\d+>)"', r"\1", text)
+        return value
 
     def _reword(self, value: Any, label: Callable[[str], str]) -> Any:
         """A JSON value with the placeholders in its strings replaced."""

@@ -25,6 +25,7 @@ class Ask:
     media: Attachments
     name: str | None = None  # its key in a batch's `states`
     warnings: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()  # where its last images stand in its questions
     # The questions that were reworded, whose answers must be put back.
     as_given: dict[str, Any] = field(default_factory=dict)
 

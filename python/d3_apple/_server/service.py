@@ -148,7 +148,8 @@ class Service:
         return Answered(_with_warnings(body, warned), responses, seconds)
 
     def _decode(self, parsed: Parsed, wording: Wording) -> Decoded:
-        asks = parsed.assets.place(parsed.asks, wording)
+        inline = self.model.parts.decision.systemone.image_placements
+        asks = parsed.assets.place(parsed.asks, wording, inline)
         if len(asks) > 1:
             with collecting_warnings():  # Each entry gets its own when it is prepared.
                 check_media(asks, self._media_options)
@@ -165,7 +166,9 @@ class Service:
     def _prepare(self, ask: Ask) -> Entry:
         media = ask.media
         with within(ask.name), media.naming_origins(), collecting_warnings() as warnings:
-            prepared = self.model.prepare(ask.state, ask.questions, media.images, media.videos)
+            prepared = self.model.prepare(
+                ask.state, ask.questions, media.images, media.videos, ask.marks
+            )
         if prepared.failed:
             raise failed_questions(422, prepared.failed, ask.name)
         once_each = dict.fromkeys([*ask.warnings, *map(media.with_origin, warnings)])

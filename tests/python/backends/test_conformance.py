@@ -110,6 +110,19 @@ def test_boxes_match_transformers_or_are_refused(model, tiny_ultra, backend):
 
 
 @every_backend
+def test_an_image_inside_a_question_matches_transformers(model, tiny, tiny_ultra, backend):
+    if backend in MLX_BACKENDS:
+        folder, loaded = tiny_ultra, d3_apple.load(tiny_ultra, backend, dtype="float32")
+    else:
+        folder, loaded = tiny(), model(backend, NONCAUSAL)
+    shared, own = noise(8, 2, 256, 256)
+    question = {"type": "noul", "instructions": "Is IMAGE the same?"}
+    prepared = loaded.prepare(STATE, {"q": question}, [shared, own], marks=["IMAGE"])
+    expected = {"q": oracle_for(folder).illustrated(STATE, question, [shared], [own])}
+    assert largest_gap(probabilities(loaded.run(prepared)), expected) < SAME
+
+
+@every_backend
 def test_a_moving_window_encodes_only_its_new_pair(load, model, backend, monkeypatch):
     frames, warm = noise(7, 6, 64, 96), load(backend)
     warm.system_one(STATE, QUESTIONS, videos=[frames[:4]])

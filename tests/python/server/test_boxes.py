@@ -1,4 +1,4 @@
-"""`box` and `track` through a server."""
+"""`box`, `track` and images inside questions, through a server."""
 
 import httpx
 import jsonschema
@@ -10,7 +10,7 @@ from d3_apple import Video
 from d3_apple._host import scheduler
 from support.cases import QUESTIONS, STATE, noise
 from support.media import MEDIA
-from support.serving import PATIENCE, data_url, png, serving
+from support.serving import PATIENCE, data_url, inline, png, serving
 
 BOX = {"type": "box", "instructions": "the parcel"}
 TRACK = {"type": "track", "instructions": "the parcel"}
@@ -56,6 +56,25 @@ def test_a_remote_model_answers_as_a_local_one(remote, ultra_model, monkeypatch,
     }
     expected = ultra_model.system_one(STATE, questions, videos=[video])
     assert remote.system_one(STATE, questions, videos=[video]) == expected
+
+
+def test_an_asset_in_a_question_is_seen_there_alone(client, ultra_model):
+    def ask(other):
+        levels = ["<a>", {"like": "<a>", "note": 'a "<a>'}]
+        questions = {"own": {"type": "score", "criteria": levels}, "other": other}
+        request = {"state": "x", "questions": questions, "assets": {"<a>": inline(png(IMAGE))}}
+        return client.post("/v1/systemone", json=request).json()
+
+    levels = ["@", '{"like": @, "note": "a \\"@"}']
+    questions = {"own": {"type": "score", "criteria": levels}, "other": QUESTIONS["late"]}
+    prepared = ultra_model.prepare("x", questions, [IMAGE], marks=["@"])
+    response, expected = ask(QUESTIONS["late"]), ultra_model.run(prepared)
+    assert [len(scene.visuals) for scene in prepared.passes()] == [3, 0]
+    assert (response["usage"], "x_warnings" in response) == (expected["usage"], False)
+    own = response["answers"]["own"]
+    assert own["probabilities"] == pytest.approx(expected["answers"]["own"]["probabilities"])
+    assert own["legend"]["0"] == "<a>"
+    assert "box" in ask(BOX | {"instructions": "the parcel in <a>"})["answers"]["other"]
 
 
 def test_a_server_tells_its_types(remote, ultra_model, url):

@@ -158,11 +158,11 @@ def test_text_passes_media_that_are_decoding_and_they_stop_with_their_clients(
 ):
     decoding = []
 
-    def prepare(state, questions, images, videos):
+    def prepare(state, questions, images, *rest):
         if images:
             decoding.append(state)
             wait_until(check_wanted)
-        return held.prepare(state, questions, images, videos)
+        return held.prepare(state, questions, images, *rest)
 
     monkeypatch.setattr(small_model, "prepare", prepare)
     held.go.set()

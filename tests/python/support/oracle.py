@@ -5,6 +5,7 @@ It shares no code with the product. Media must be RGB arrays at a size that need
 
 import functools
 import json
+import re
 
 import numpy as np
 import torch
@@ -65,6 +66,15 @@ class Oracle:
                 middle = (start + end) / 2
                 found |= {pair[0]: middle - 1 / 256, pair[1]: middle + 1 / 256}
         return found | ({"visible": logits[0, :2].softmax(0)[1].item()} if is_track else {})
+
+    def illustrated(self, state, question, images, own):
+        """The probabilities of a question with `own` images, one wherever it says IMAGE."""
+        placeholders = iter([_placeholders([image], ()) for image in own])
+        text = re.sub("IMAGE", lambda _: next(placeholders), json.dumps(question))
+        ids, state_length = self.tokens(state, json.loads(text), images)
+        states, _ = self._run(ids, state_length, [*images, *own], ())
+        logits = (self.readout @ states[-1])[: len(_options(question))]
+        return (logits / self._temperature(1)).softmax(0).tolist()
 
     def _temperature(self, count):
         if not (table := self.decision.get("temperature_by_questions")):
