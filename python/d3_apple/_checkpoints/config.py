@@ -152,16 +152,12 @@ class SystemOne(Struct, frozen=True):
     question_types: tuple[str, ...] = ()
     image_placements: tuple[str, ...] = ()  # the fields of a question that may hold an image
     track_rates: tuple[Size, ...] = (1, 2)
-    box_calibration: tuple[tuple[Share, Share], ...] | None = None
+    box_calibration: tuple[tuple[Share, Share], ...] = ()
     box_video_max_seconds: Positive = 60
 
     def __post_init__(self) -> None:
-        if list(self.knots) != sorted(self.knots, key=lambda knot: knot[0]):
+        if list(self.box_calibration) != sorted(self.box_calibration, key=lambda knot: knot[0]):
             raise ValueError("box_calibration is out of order")
-
-    @property
-    def knots(self) -> tuple[tuple[float, float], ...]:
-        return self.box_calibration or ()
 
 
 @dataclass(frozen=True)
@@ -218,7 +214,9 @@ def read_decision(path: Path) -> Decision:
         required = dict.fromkeys(("format_version", "prompt", "pooling"))
         _require(required | document, _KNOWN_DECISION, path)
         max_length = document.get("max_length") or document.get("validated_length") or None
-        filled = {"max_length": max_length, "systemone": document.get("systemone") or {}}
+        abilities = (document.get("systemone") or {}).items()
+        systemone = {key: value for key, value in abilities if value is not None}
+        filled = {"max_length": max_length, "systemone": systemone}
         decision = convert(document | filled, Decision, strict=False)
         if len(decision.token_ids) != MAX_OPTIONS:
             raise ValueError("token_ids must have one id for each code")

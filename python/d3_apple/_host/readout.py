@@ -54,7 +54,7 @@ def _answer(
             [_softmax(row[:n], decision.temperature) for row, n in zip(rows, counts, strict=True)]
             for rows in logits
         ]
-        return target_answer(question, asked.moments, readings, decision.systemone.knots)
+        return target_answer(question, asked.moments, readings, decision.systemone.box_calibration)
     count = len(question.keys)
     probabilities, *backwards = (_softmax(row[:count], temperature) for [row] in logits)
     if backwards:

@@ -16,6 +16,7 @@ from d3_apple._host.locating import read_box, target_answer
 from d3_apple._media import MediaOptions, plan_media
 from d3_apple._media.sampling import choose_windows
 from support.cases import QUESTIONS, STATE, noise
+from support.editing import editing_json
 from support.media import MEDIA
 from support.oracle import oracle_for
 from support.serving import close_to
@@ -202,6 +203,12 @@ def test_a_model_without_the_type_names_those_that_have_it(tiny_model, ultra_mod
     assert "noul" in answers["late"]
     assert tiny_model.info.question_types == ("choice", "noul", "score")
     assert ultra_model.info.question_types == ("choice", "noul", "score", "box", "track")
+
+
+def test_abilities_that_are_null_or_unknown_do_no_harm(tiny_copy):
+    with editing_json(tiny_copy / "decision_config.json") as decision:
+        decision["systemone"] = {"question_types": ["box", "mask"], "track_rates": None, "new": 1}
+    assert d3_apple.load(tiny_copy).info.question_types == ("choice", "noul", "score", "box")
 
 
 def test_what_needs_options_refuses_a_box():

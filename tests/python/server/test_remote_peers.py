@@ -151,6 +151,17 @@ def test_batches_are_warned_of_where_they_change_answers(remote):
         remote.system_one("x", dict.fromkeys(map(str, range(65)), ONE["q"]))
 
 
+def test_a_track_takes_the_local_form(remote, peer):
+    box = {"top": 0, "bottom": 0.5, "left": 0.25, "right": 1}
+    point = {"time": 0.25, "box": box, "confidence": 0.9, "visible": 1}
+    track = {"type": "track", "instructions": "the ball", "rate": 2}
+    body = {"answers": {"q": {"track": [point | {"more": 1}]}}, "usage": {"input_tokens": 1}}
+    peer.script = [lambda: (200, body)]
+    answers = remote.system_one("x", {"q": track}, videos=[FRAMES])["answers"]
+    assert answers == {"q": {"type": "track", "track": [point]}}
+    assert peer.requests[0]["questions"] == {"q": track}
+
+
 def test_the_question_that_is_too_long_is_found(remote, tiny_model):
     questions = {"long": {"type": "noul", "instructions": "7" * 40_000}, **ONE}
     answers = remote.system_one("", questions)["answers"]

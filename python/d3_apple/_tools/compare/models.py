@@ -6,6 +6,7 @@ from operator import eq
 from pathlib import Path
 
 from ..._backends.coreml.backend import CoreMLBackend
+from ..._checkpoints.config import Decision
 from ..._core.errors import RequestError
 from ..._core.limits import Limits
 from ..._core.questions import parse_question
@@ -43,7 +44,7 @@ class Local(Answerer):
         if not (self._trusted and has_prompt_code(self._folder)):
             return None
         model = self._model
-        return misworded(cases, self._folder, model.parts.decision.codes, model.info.limits)
+        return misworded(cases, self._folder, model.parts.decision, model.info.limits)
 
 
 class Served(Answerer):
@@ -65,17 +66,20 @@ def _precision(model: LocalModel) -> str:
     return engine.dtype if rounded == "none" else f"{engine.dtype} with {rounded} weights"
 
 
-def misworded(
-    cases: Sequence[Case], folder: Path, codes: Sequence[str], limits: Limits
-) -> list[str]:
+def misworded(cases: Sequence[Case], folder: Path, decision: Decision, limits: Limits) -> list[str]:
     """For each prompt that differs, the place where it starts to."""
-    templates, found = (OwnTemplate(codes), SnapshotTemplate(folder, codes)), []
+    templates, found = (OwnTemplate(decision.codes), SnapshotTemplate(folder, decision.codes)), []
     for case in cases:
-        for key, given in case.questions.items():
-            question, place = parse_question(given, limits), f"{case.name}, {key}"
+        questions = {key: parse_question(given, limits) for key, given in case.questions.items()}
+        is_listed = decision.prompt_layout and not (case.images or case.videos)
+        header = list(questions.values()) if is_listed else []
+        for key, question in questions.items():
+            place = f"{case.name}, {key}"
             try:
                 ours, theirs = (
-                    each.state_block(case.state) + AFTER_STATE + each.question_block(question)
+                    each.state_block(case.state, header)
+                    + AFTER_STATE
+                    + each.question_block(question)
                     for each in templates
                 )
             except RequestError as error:
