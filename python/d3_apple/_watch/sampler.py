@@ -31,6 +31,7 @@ class Frame:
         self._bgr, self.sizes = bgr, sizes
         self._fitted: dict[Box, Pixels] = {}
         self._lock = threading.Lock()
+        self.time = 0.0  # when it was first sampled; a recording may show it for many slots
         self.last_motion: Mapping[Box, float] = {}  # when each crop last moved, up to this frame
 
     def fitted(self, crop: Box) -> Pixels:
@@ -48,7 +49,7 @@ class Frame:
 
 
 class Sampler:
-    """The source's thread calls `take` and `add`, and the watch's calls the rest."""
+    """The source's thread calls `take`, `note_motion` and `add`, and the watch's calls the rest."""
 
     def __init__(self, model: Model, rules: Mapping[str, Rule], settings: Settings) -> None:
         self.window = SlidingWindow[Frame](settings.window, settings.step, settings.rate)
@@ -78,16 +79,20 @@ class Sampler:
     def take(self, time: float, pixels: Pixels, *, bgr: bool) -> Frame:
         """Keep a frame, whose pixels nobody else may change."""
         frame = Frame(pixels, bgr, {crop: self._size(crop, pixels) for crop in self.crops.values()})
-        for crop, gate in self.gates.items():
-            if gate.moved(time, pixels):
-                self._last_motion[crop] = time
-        frame.last_motion = dict(self._last_motion)
+        self.note_motion(time, pixels)
+        frame.time, frame.last_motion = time, dict(self._last_motion)
         for tap in self.taps:
             tap(time, pixels[:, :, ::-1] if bgr else pixels)
         too_large = pixels.nbytes * self._most_waiting > _WAITING_BYTES
         for crop in frame.sizes if too_large else self._wanted_soon(time):
             frame.fitted(crop)
         return frame
+
+    def note_motion(self, time: float, pixels: Pixels) -> None:
+        """Show the gates what is on screen. They must see a held frame stay, to see it go."""
+        for crop, gate in self.gates.items():
+            if gate.moved(time, pixels):
+                self._last_motion[crop] = time
 
     def add(self, time: float, frame: Frame) -> FrameWindow[Frame] | None:
         if frame.sizes != self._sizes:  # One video cannot hold two sizes.

@@ -48,8 +48,11 @@ class _Recording(Source):
 
 
 class File(_Recording):
-    def __init__(self, path: Path) -> None:
-        self.name = short_name(path)
+    """Once it has been read to its end, `seconds` and `is_cut_short` say how much there was."""
+
+    def __init__(self, path: Path, name: str = "") -> None:
+        self.name = name or short_name(path)
+        self.seconds, self.is_cut_short = 0.0, False
         with naming(self.name):
             found = resolve(path, Limits())
             assert isinstance(found, Path)
@@ -67,10 +70,11 @@ class File(_Recording):
                     shown = _one_behind(video, len(stamps), file.end or 0, whole)
                 else:
                     shown = _foretold(video, stamps)
-                seconds = yield from _spans(shown, sampler, file.header.codec)
+                self.seconds = yield from _spans(shown, sampler, file.header.codec)
         promised = file.track.seconds or stamps[-1] - stamps[0]
-        if file.track.cut_short or seconds < promised - NOTABLE_SECONDS:
-            warn(self.name, cut_short(seconds))
+        self.is_cut_short = file.track.cut_short or self.seconds < promised - NOTABLE_SECONDS
+        if self.is_cut_short:
+            warn(self.name, cut_short(self.seconds))
 
 
 class Served(_Recording):
@@ -105,6 +109,8 @@ def _spans(
             continue
         frame = sampler.take(slot / rate, pixels, bgr=True)
         while not slot or slot / rate + TOLERANCE < until:
+            if slot / rate > frame.time:
+                sampler.note_motion(slot / rate, pixels)
             if span := sampler.add(slot / rate, frame):
                 yield span
             slot += 1
@@ -118,7 +124,7 @@ def _spans(
 def _foretold(video: FrameSource, forecast: Sequence[float]) -> _Shown:
     """A frame cannot be retrieved once the next is decoded, so the packets' stamps say when."""
     usual = 1 / video.header.rate
-    for time, stamp in _timed(video, len(forecast)):
+    for time, stamp in timed(video, len(forecast)):
         following = bisect_right(forecast, stamp + TOLERANCE)
         lasts = forecast[following] - stamp if following < len(forecast) else usual
         yield time + lasts, video.retrieve
@@ -134,14 +140,14 @@ def _one_behind(video: FrameSource, expected: int, end: float, whole: int) -> _S
     def kept() -> Pixels | None:
         return frame
 
-    for count, (time, _) in enumerate(_timed(video, expected), 1):
+    for count, (time, _) in enumerate(timed(video, expected), 1):
         if count > 1:
             yield time, kept
         frame = video.retrieve()
     yield (end if count >= whole and end > time else time + 1 / video.header.rate), kept
 
 
-def _timed(video: FrameSource, expected: int) -> Iterator[tuple[float, float]]:
+def timed(video: FrameSource, expected: int) -> Iterator[tuple[float, float]]:
     """Step through the frames, giving each one's rising time from 0, and its own stamp."""
     usual = 1 / video.header.rate
     first, time = None, -usual
