@@ -1,17 +1,13 @@
 """What the page shows of the rows themselves: a little of their text, images and history."""
 
-import base64
-import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
-from PIL import Image
-
 from ...._core.errors import RequestError
 from ...._core.questions import as_text
-from ...._core.types import Pixels
 from ...._media import MediaOptions, plan_media
+from ...pages import data_url
 from ...tables.request import Request
 
 _LONGEST_EXCERPT = 600
@@ -43,7 +39,7 @@ def thumbnails(request: Request, media: MediaOptions) -> list[str]:
         frames.append(visuals[0].pairs[-1].second)
     last = len(frames) - 1
     chosen = {round(last * step / (_MOST_THUMBNAILS - 1)) for step in range(_MOST_THUMBNAILS)}
-    return [_data_url(frame) for place, frame in enumerate(frames) if place in chosen]
+    return [data_url(frame) for place, frame in enumerate(frames) if place in chosen]
 
 
 def trace(looks: Sequence[tuple[float, float]], seconds: float) -> str:
@@ -57,9 +53,3 @@ def trace(looks: Sequence[tuple[float, float]], seconds: float) -> str:
         for column, heights in columns.items()
         for height in sorted({min(heights), max(heights)}, key=heights.index)
     )
-
-
-def _data_url(frame: Pixels) -> str:
-    file = io.BytesIO()
-    Image.fromarray(frame).save(file, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
