@@ -145,36 +145,48 @@ class RowProgress:
 
         self._bar = progress.Progress(
             progress.BarColumn(complete_style="cyan"),
-            progress.MofNCompleteColumn(),
-            "rows",
             progress.TextColumn("{task.description}"),
             console=console(stderr=True),
             transient=True,
             redirect_stdout=False,
             refresh_per_second=4,
         )
-        self._bar.add_task("", total=self._total, completed=self._done)
+        self._bar.add_task(self._words(), total=self._total, completed=self._done)
         self._bar.start()
 
-    def advance(self) -> None:
-        self._done += 1
+    def advance(self, count: int = 1) -> None:
+        self._done += count
         if self._bar:
-            self._bar.update(self._bar.task_ids[0], advance=1, description=self._pace())
+            self._bar.update(self._bar.task_ids[0], advance=count, description=self._words())
         elif not self._hidden and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            done = f"{self._done:,}{f' of {self._total:,}' if self._total else ''} rows done"
-            complain(", ".join(filter(None, (done, self._pace()))))
+            complain(self._words())
 
-    def _pace(self) -> str:
-        """The rate and the time left, by this run's rows alone."""
-        if not self._start or (seconds := time.monotonic() - self._start[0]) <= 0:
-            return ""
-        rate = (self._done - self._start[1]) / seconds
-        pace = f"{rate:,.{int(rate < 10)}f} a second" if rate >= 1 else f"{1 / rate:,.1f} s each"
-        if self._total is None:
-            return pace
-        left = timedelta(seconds=round(max(0, self._total - self._done) / rate))
-        return f"{pace}, {left} left"
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Clear the bar while a result is printed, which would otherwise share its line."""
+        if self._bar:
+            self._bar.stop()
+        yield
+        if self._bar:
+            self._bar.start()
+
+    def _words(self) -> str:
+        """How much is done, then the rate and the time left, by this run's rows alone."""
+        words = [self._amount()]
+        since, before = self._start or (0, self._done)
+        if self._done > before and (seconds := time.monotonic() - since) > 0:
+            words.append(self._pace(rate := (self._done - before) / seconds))
+            if self._total is not None:
+                left = round(max(0, self._total - self._done) / rate)
+                words.append(f"{timedelta(seconds=left)} left")
+        return ", ".join(words)
+
+    def _amount(self) -> str:
+        return f"{self._done:,}{f' of {self._total:,}' if self._total else ''} rows done"
+
+    def _pace(self, rate: float) -> str:
+        return f"{rate:,.{int(rate < 10)}f} a second" if rate >= 1 else f"{1 / rate:,.1f} s each"
 
     def __enter__(self) -> Self:
         return self

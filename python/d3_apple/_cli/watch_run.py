@@ -10,7 +10,6 @@ from typer import Exit
 
 from .._core.errors import RequestError
 from .._core.files import writable_folder
-from .._core.limits import over_limit
 from .._watch.evaluator import RuleEvaluator
 from .._watch.events import Event
 from .._watch.following import follow
@@ -47,8 +46,6 @@ def run_watch(
     trust_certificate: str | None = None,
 ) -> None:
     silence_opencv()
-    if len(rules) > (limits := flags.limits()).questions:
-        raise over_limit(limits, "questions", f"there are {len(rules):,} rules")
     sinks: list[Sink] = [_JsonLines(outputs.looks)] if outputs.json else []
     if outputs.webhook is not None:
         from .._watch.sinks.webhook import Webhook

@@ -141,7 +141,7 @@ def test_a_terminal_gets_a_bar_that_stays_out_of_the_results(ask, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     finished = ask(save(row("a"), row("b")))
-    assert "2/2" in finished.err and "0:00:00 left" in finished.err
+    assert "2 of 2" in finished.err and "0:00:00 left" in finished.err
     assert len(parsed(finished.out)) == 2
 
 
