@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .._core.errors import BackendError, D3Error
+from .._core.errors import BackendError, D3Error, routing_warnings
 from .._core.urls import find_key, is_url
 from .._server.settings import Settings, is_host_name
 from .options import Json, ModelFlags, with_model_flags
@@ -45,7 +45,6 @@ def serve(
         ) from error
     from .._checkpoints import hub
     from .._host.local import LocalModel
-    from .._server.service import routing_warnings
 
     key, source = find_key(flags.api_key), hub.resolve(flags.model, flags.revision)
     settings = Settings(

@@ -1,8 +1,13 @@
 """Every error and warning that the package raises on purpose, and help with their messages."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class D3Error(Exception):
@@ -45,6 +50,37 @@ def naming(name: str) -> Iterator[None]:
     except RequestError as error:
         error.args = (f"{name}: {' '.join(str(error).split())}",)
         raise
+
+
+@contextmanager
+def routing_warnings() -> Iterator[None]:
+    """Enter this once, around a server's life: Python's handling of warnings is global."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", D3Warning)
+        show = warnings.showwarning
+
+        def route(
+            message: Warning | str, category: type[Warning], *rest: Any, **named: Any
+        ) -> None:
+            collected = _collected.get()
+            if collected is not None and issubclass(category, D3Warning):
+                collected.append(str(message))
+            else:
+                show(message, category, *rest, **named)
+
+        warnings.showwarning = route
+        yield
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """The warnings that this thread raises meanwhile."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:

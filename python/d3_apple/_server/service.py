@@ -3,17 +3,15 @@
 import datetime
 import io
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, cast
 
 from .._checkpoints.catalog import SAMPLE, find_release
 from .._core import __version__
-from .._core.errors import D3Warning, LimitError, RequestError
+from .._core.errors import LimitError, RequestError, collecting_warnings
 from .._core.limits import over_limit
 from .._core.questions import OPTION_TYPES, make_answer, parse_question, probabilities_of
 from .._core.types import FailedAnswer, Response
@@ -28,8 +26,6 @@ from .settings import Settings
 from .states import check_media, read_asks
 
 _CLIENTS_DEFAULT = "jev-latest"
-
-_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 @dataclass(frozen=True)
@@ -210,34 +206,3 @@ def _refusing() -> Iterator[None]:
         raise invalid(error) from None
     except RecursionError:
         raise invalid(RequestError("the body is nested too deeply to read")) from None
-
-
-@contextmanager
-def routing_warnings() -> Iterator[None]:
-    """Enter this once, around the server's life: Python's handling of warnings is global."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", D3Warning)
-        show = warnings.showwarning
-
-        def route(
-            message: Warning | str, category: type[Warning], *rest: Any, **named: Any
-        ) -> None:
-            collected = _collected.get()
-            if collected is not None and issubclass(category, D3Warning):
-                collected.append(str(message))
-            else:
-                show(message, category, *rest, **named)
-
-        warnings.showwarning = route
-        yield
-
-
-@contextmanager
-def collecting_warnings() -> Iterator[list[str]]:
-    """The warnings that this thread raises meanwhile."""
-    collected: list[str] = []
-    token = _collected.set(collected)
-    try:
-        yield collected
-    finally:
-        _collected.reset(token)
