@@ -15,6 +15,8 @@ from .demo import demo
 from .doctor import doctor
 from .eval import evaluate
 from .events import events
+from .find import find
+from .mcp import mcp
 from .models import models, pull
 from .row_flags import QuestionsCommand
 from .serve import serve
@@ -47,9 +49,11 @@ def d3(
 app.command()(demo)
 app.command(cls=QuestionsCommand)(ask)
 app.command()(watch)
+app.command()(find)
 app.command()(events)
 app.command()(autostart)
 app.command()(serve)
+app.command()(mcp)
 app.command("eval", cls=QuestionsCommand)(evaluate)
 app.command(cls=QuestionsCommand)(calibrate)
 app.command()(pull)

@@ -91,6 +91,10 @@ class Reader:
             elif step >= expected:
                 return
 
+    def seek(self, seconds: float) -> None:
+        """Jump to about this time. Only the next stamp tells where it really landed."""
+        self._capture.set(cv2.CAP_PROP_POS_MSEC, 1000 * seconds)
+
     def retrieve(self) -> Pixels | None:
         """The frame that `stamps` is at, in BGR."""
         if self.has_alpha:

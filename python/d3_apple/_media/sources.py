@@ -26,6 +26,10 @@ def is_encoded(value: object) -> bool:
     return isinstance(value, (str, os.PathLike, *BYTES))
 
 
+def is_data_url(text: str) -> bool:
+    return _DATA_URL.match(text) is not None
+
+
 def short_name(value: object) -> str:
     """What to call a media item in a message: never its data, nor a URL's password or query."""
     if not isinstance(value, str | os.PathLike):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import TypeAlias
 
@@ -22,6 +22,7 @@ from .sources import open_source
 
 NOTABLE_SECONDS = 0.5  # A video's length is often misstated by less than this.
 _HELD_SECONDS = 0.25
+_REORDERED_SECONDS = 2  # Packets are stored a few frames out of order, and no further.
 
 
 class Animation:
@@ -64,7 +65,8 @@ class VideoFile:
 
     `stamps` are its packets' times in order, which foretell the frames without decoding any.
     `end` is when the last frame leaves the screen, if the file says. A file `holds_frames` if
-    some stay on screen far longer than others, as in a screen recording.
+    some stay on screen far longer than others, as in a screen recording. It `goes_back` if its
+    clock starts again, as when recordings were joined end to end.
     """
 
     def __init__(self, path: Path, options: MediaOptions, most_pixels: int | None = None) -> None:
@@ -80,11 +82,13 @@ class VideoFile:
             if isinstance(packets, Animation):
                 self.stamps, self._loses_alpha, self._is_redrawn = packets.starts, False, True
             else:
-                self.stamps = sorted(islice(packets.stamps(), most))
+                self.stamps = list(islice(packets.stamps(), most))
                 self._loses_alpha = self.track.alpha and not packets.has_alpha
                 self._is_redrawn = packets.has_alpha or packets.is_stretched
         if not self.stamps:
             raise MediaError("the video has no frames, or is damaged")
+        self.goes_back = any(b < a - _REORDERED_SECONDS for a, b in pairwise(self.stamps))
+        self.stamps.sort()
         self.pixels = area * len(self.stamps)
         # The stated length is the frames' own only if they are all there, and none was guessed.
         is_whole = len(self.stamps) == header.frames and not self.track.cut_short
