@@ -33,6 +33,7 @@ def test_this_machine_is_healthy(d3, tmp_path, monkeypatch):
     passed = {check["name"] for check in report["checks"] if check["status"] == "pass"}
     assert passed >= {
         *("video decoding", "sample model's answers", "fast path: pack", "8-bit MLX bundle"),
+        *("quantised products", "6-bit MLX bundle", "4-bit MLX bundle"),
         *("fused scan, bfloat16", "mlx-vlm, float32", "coreml-sim, int8"),
         *("your model: files", "your model: default path"),
     }

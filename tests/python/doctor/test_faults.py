@@ -67,11 +67,17 @@ def test_a_wrong_optimization_fails_its_own_line_alone(narrow, monkeypatch, tmp_
     assert [result.status for result in results] == ["fail", "pass"]
 
 
-def test_a_wrong_quantised_product_fails(narrow, monkeypatch, tmp_path):
+def test_a_wrong_kernel_for_one_width_fails_its_own_lines(narrow, monkeypatch, tmp_path):
     product = parameters.QuantizedLinear.__call__
-    monkeypatch.setattr(parameters.QuantizedLinear, "__call__", lambda *given: -product(*given))
-    result = run(paths.tiny_checks(narrow, tmp_path), "8-bit MLX bundle")
-    assert (result.status, result.detail[:17]) == ("fail", "off the reference")
+
+    def wrong(self, x):
+        return product(self, x) * (-1 if self.bits == 6 else 1)
+
+    monkeypatch.setattr(parameters.QuantizedLinear, "__call__", wrong)
+    names = "quantised products", "6-bit MLX bundle", "4-bit MLX bundle"
+    products, six, four = (run(paths.tiny_checks(narrow, tmp_path), name) for name in names)
+    assert (products.status, products.detail[:22]) == ("fail", "6 bits in groups of 32")
+    assert (six.status, six.detail[:17], four.status) == ("fail", "off the reference", "pass")
 
 
 def test_swapped_colours_fail_the_samples_answers(monkeypatch):

@@ -1,5 +1,6 @@
 """Each fast path, precision and backend against the float32 reference implementation."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,14 +8,18 @@ from dataclasses import fields, replace
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from ..._backends.base import BackendOptions, Optimizations
 from ..._backends.registry import BACKENDS, backends_reading
-from ..._checkpoints.catalog import SAMPLE_FOLDER
+from ..._checkpoints.catalog import CONVERTED_BITS, SAMPLE_FOLDER
 from ..._checkpoints.checkpoint import open_checkpoint
+from ..._checkpoints.quantized import BITS, GROUP_SIZES
 from ..._core.errors import BackendError
+from ..compare.differences import DIVERGED_IN_16_BITS, DIVERGED_IN_FLOAT32
 from ..compare.targets import DTYPES, open_local
 from ..machine import installed_versions
-from .checks import LABELLED, REPORT_IT, Check, Skip, require_mlx, right_answers
+from .checks import LABELLED, REPORT_IT, Check, Failure, Skip, require_mlx, right_answers
 from .under_test import REFERENCE, UNOPTIMIZED, ModelUnderTest, attention_model
 
 _SMALL_SLICE = 2**17
@@ -22,6 +27,7 @@ _TEXT_BUCKET, _VISION_BUCKET = 384, 320
 _WEIGHTS = ("fp32", "fp16", "int8")
 
 _USE_VLM = f"use --backend mlx-vlm for now, and {REPORT_IT}"
+_USE_UNQUANTIZED = f"use another width or --dtype, or an unquantised model, and {REPORT_IT}"
 _COREML_REMEDIES = {
     "coreml": f"try other --compute-units, or else use --backend mlx and {REPORT_IT}",
     "coreml-sim": f"pip install --upgrade 'd3-apple[coreml]', or else {REPORT_IT}",
@@ -40,11 +46,10 @@ def tiny_checks(tiny: ModelUnderTest, scratch: Path) -> Iterator[Check]:
         yield Check(name, examine, _USE_VLM)
     sliced = replace(REFERENCE, slice_bytes=_SMALL_SLICE)
     yield Check("long prompts in slices", partial(tiny.try_path, sliced), _USE_VLM)
-    yield Check(
-        "8-bit MLX bundle",
-        partial(_eight_bit, tiny, scratch / "8-bit"),
-        f"use the checkpoint in place of a quantised bundle, and {REPORT_IT}",
-    )
+    yield Check("quantised products", _quantized_products, _USE_UNQUANTIZED)
+    for bits in CONVERTED_BITS:
+        examine = partial(_quantized_bundle, tiny, bits, scratch / f"{bits}-bit")
+        yield Check(f"{bits}-bit MLX bundle", examine, _USE_UNQUANTIZED)
 
 
 def real_heads_checks(wide: ModelUnderTest) -> Iterator[Check]:
@@ -84,14 +89,37 @@ def _mlx_vlm(tested: ModelUnderTest, dtype: str) -> str:
     return tested.try_path(BackendOptions(dtype=dtype), "mlx-vlm")
 
 
-def _eight_bit(tested: ModelUnderTest, folder: Path) -> str:
-    tested.require_reference()
+def _quantized_products() -> str:
+    """Metal has a kernel for each width, group and precision, and others for just a few rows."""
+    mx = require_mlx()
+    from ..._backends.mlx.parameters import QuantizedLinear
+
+    generator = np.random.default_rng(0)
+    matrix, inputs = (mx.array(generator.standard_normal((64, 512), np.float32)) for _ in range(2))
+    for bits, group, dtype in itertools.product(BITS, GROUP_SIZES, DTYPES):
+        x = inputs.astype(getattr(mx, dtype))
+        packed, *tables = mx.quantize(matrix.astype(x.dtype), group, bits, stream=mx.cpu)
+        wide = (table.astype(mx.float32) for table in tables)
+        expanded = np.array(mx.dequantize(packed, *wide, group, bits, stream=mx.cpu))
+        expected = np.array(x.astype(mx.float32)) @ expanded.T
+        for rows in (1, len(x)):
+            found = QuantizedLinear(packed, *tables, group, bits)(x[:rows]).astype(mx.float32)
+            error = np.linalg.norm(found - expected[:rows]) / np.linalg.norm(expected[:rows])
+            if not error <= (DIVERGED_IN_FLOAT32 if dtype == "float32" else DIVERGED_IN_16_BITS):
+                raise Failure(f"{bits} bits in groups of {group}, in {dtype}: off by {error:.1%}")
+    return "every width, group and precision agrees with its expanded matrix"
+
+
+def _quantized_bundle(source: ModelUnderTest, bits: int, folder: Path) -> str:
+    """Against the same bundle expanded, so that what quantising loses hides nothing."""
+    source.require_reference()
     from d3_convert.mlx_bundle import write_bundle
 
-    write_bundle(open_checkpoint(tested.folder), folder, bits=8)
+    write_bundle(open_checkpoint(source.folder), folder, bits=bits)
+    bundle = ModelUnderTest(lambda: folder, source.cases[:1])
+    bundle.set_reference()
     # In float32 the CPU would widen the weights, and never run the quantised product.
-    with open_local(folder, "mlx", BackendOptions(dtype="float16")) as model:
-        return tested.hold(model)
+    return bundle.try_path(BackendOptions(dtype="float16"))
 
 
 def coreml_checks(scratch: Path, compute_units: str | None) -> Iterator[Check]:
