@@ -137,15 +137,15 @@ def _check(source: "Checkpoint", folder: Path) -> dict[str, Any]:
         reason = str(error) or "out of memory"
         complain(f"{folder} is kept, but its answers could not be checked: {reason}")
         return {"check_error": reason}
-    return {"moved": {kind: asdict(movement) for kind, movement in moved.items()}}
+    return {"moved": {kind: asdict(spread) for kind, spread in moved.items()}}
 
 
 def _print_movement(moved: dict[str, dict[str, Any]]) -> None:
     print("\nHow far the probabilities moved from the source's, on built-in requests:")
-    print(f"{'':<10}{'QUESTIONS':>9}{'LARGEST':>9}{'MEAN':>9}{'WINNERS CHANGED':>17}")
+    print(f"{'':<10}{'QUESTIONS':>9}{'CHANGED':>9}{'MEDIAN':>9}{'P90':>9}{'LARGEST':>9}")
     for kind, row in moved.items():
-        changes = f"{row['largest_change']:>9.4f}{row['mean_change']:>9.4f}"
-        print(f"{kind:<10}{row['questions']:>9}{changes}{row['winners_changed']:>17}")
+        sizes = "".join(f"{row[key]:>9.4f}" for key in ("median", "p90", "largest"))
+        print(f"{kind:<10}{row['questions']:>9}{row['changed']:>9}{sizes}")
 
 
 @contextmanager

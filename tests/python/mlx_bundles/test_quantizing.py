@@ -136,10 +136,10 @@ def test_a_layer_at_a_time_finds_the_change_that_whole_models_show(tiny, tmp_pat
         before, after = (probabilities(model.system_one(**case.arguments())) for model in models)
         gaps = [largest_gap({key: before[key]}, {key: after[key]}) for key in before]
         flips = sum(np.argmax(before[key]) != np.argmax(after[key]) for key in before)
-        expected = (len(gaps), max(gaps), np.mean(gaps), flips)
+        expected = (len(gaps), flips, *np.percentile(gaps, [50, 90, 100]))
         assert tuple(vars(moved[case.kind]).values()) == pytest.approx(expected, abs=1e-4)
     assert moved["all"].questions == 10
-    assert moved["all"].largest_change > 0.01
+    assert moved["all"].largest > 0.01
 
 
 def test_the_check_holds_one_layer_or_the_tower(tiny, monkeypatch):
@@ -158,7 +158,7 @@ def test_the_check_holds_one_layer_or_the_tower(tiny, monkeypatch):
     source = open_checkpoint(tiny())
     moved = movement.measure_movement(source, source, movement.movement_cases()[-2:])
     assert crowds == [1] * 2 * (1 + len(TINY.layers))
-    assert moved["all"].largest_change == 0
+    assert moved["all"].largest == 0
 
 
 def test_the_command_ends_with_how_far_the_answers_moved(convert):
@@ -170,7 +170,7 @@ def test_the_command_ends_with_how_far_the_answers_moved(convert):
         ["video", "6"],
         ["all", "20"],
     ]
-    assert 0 < float(rows[-1][2]) < 0.04
+    assert 0 < float(rows[-1][-1]) < 0.04
 
 
 def test_a_check_that_is_skipped_fails_or_is_interrupted_keeps_the_bundle(

@@ -2,34 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from statistics import fmean
-from typing import Self
 
 from ..._checkpoints.checkpoint import Checkpoint
 from ..._core.errors import BackendError
 from ..._host.local import HostOptions, LocalModel
 from .cases import KINDS, Case, builtin_cases
-from .differences import Difference, Differences
+from .differences import Differences, Spread
 from .recording import Outcome
 
 _CASES_OF_EACH_KIND = 2
-
-
-@dataclass(frozen=True)
-class Movement:
-    """A question's change is the largest in any of its options' probabilities."""
-
-    questions: int
-    largest_change: float
-    mean_change: float
-    winners_changed: int
-
-    @classmethod
-    def of(cls, differences: Sequence[Difference]) -> Self:
-        sizes = [difference.size for difference in differences]
-        changed = sum(item.reference != item.candidate for item in differences)
-        return cls(len(sizes), max(sizes), fmean(sizes), changed)
 
 
 def movement_cases() -> list[Case]:
@@ -44,7 +25,7 @@ def measure_movement(
     converted: Checkpoint,
     cases: Sequence[Case],
     advance: Callable[[], None] = lambda: None,
-) -> dict[str, Movement]:
+) -> dict[str, Spread]:
     """For each kind of request, and for "all". Calls `advance` after each layer of each model."""
     before, after = (_outcomes(checkpoint, cases, advance) for checkpoint in (source, converted))
     found = Differences.between(cases, before, after)
@@ -53,7 +34,7 @@ def measure_movement(
         reason = refusal.reference or refusal.candidate
         raise BackendError(f"{who} gave no answer to {refusal.question!r}: {reason}")
     groups = {kind: found.of_kind(kind) for kind in KINDS} | {"all": found.answered}
-    return {name: Movement.of(group) for name, group in groups.items() if group}
+    return {name: Spread.of(group) for name, group in groups.items() if group}
 
 
 def _outcomes(
