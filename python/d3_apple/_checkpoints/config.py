@@ -205,7 +205,8 @@ def read_config(path: Path) -> Config:
 
 def read_decision(path: Path) -> Decision:
     with reading_json(path) as document:
-        if (found := document.get("format_id")) != FORMAT_ID:
+        found = document.get("format_id")
+        if found != FORMAT_ID and (found, document.get("prompt")) != (None, "d3"):
             has = "no format_id" if found is None else f"the format_id {found!r}"
             raise CheckpointError(
                 f"{path} has {has}, and d3's is {FORMAT_ID!r}; others, such as pplx-decider, have "

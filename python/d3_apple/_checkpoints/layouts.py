@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from .._core.errors import CheckpointError
 from .documents import reading_json
-from .schemes import INSTEAD, Affine, Scheme, foreign_config, read_scheme
+from .schemes import INSTEAD, Scheme, foreign_config, read_scheme
 from .shapes import MLX_PREFIXES
 
 CONFIG = "config.json"
@@ -20,7 +20,7 @@ SINGLE_FILE = "model.safetensors"
 STATEMENT = "d3_layout.json"  # in which a user or publisher says how the norms are stored
 BUNDLE_KEY = "d3_apple"  # of config.json, under which our bundles state their format
 _COMMUNITY_WEIGHTS, _COMMUNITY_CODE = "weights.safetensors", "d3_mlx.py"
-_MLX_DECISION = "mlx_decision.json"
+_MLX_DECISION, _MLX_DECISION_TOWER = "mlx_decision.json", "model-vision.safetensors"
 # All that must be fetched to know a layout.
 MARK_FILES = (CONFIG, DECISION, INDEX, STATEMENT, _MLX_DECISION)
 
@@ -51,13 +51,9 @@ class Marks:
     def read(cls, folder: Path, files: Collection[str], model: str) -> Self:
         with _optional(folder, CONFIG, files) as config:
             is_bundle, foreign = BUNDLE_KEY in config, foreign_config(config)
-        with _optional(folder, INDEX, files) as index:
-            names = index.get("weight_map", ())
-            renamed = any(name.startswith(MLX_PREFIXES["visual."]) for name in names)
-            by_mlx_vlm = renamed and "total_size" in (index.get("metadata") or ())
         with _optional(folder, _MLX_DECISION, files) as marker:
             version = marker.get("format", 1)
-        weights = weight_names(folder, files)
+        weights, by_mlx_vlm = weight_names(folder, files), is_indexed_by_mlx_vlm(folder, files)
         return cls(model, files, weights, is_bundle, foreign, by_mlx_vlm, version)
 
     def has(self, *suffixes: str) -> bool:
@@ -120,10 +116,9 @@ LAYOUTS = (
     # The rest that we read:
     Layout("a d3-apple bundle", lambda marks: marks.is_bundle, Norms.WHOLE),
     Layout("mlx-decision's output", lambda marks: _MLX_DECISION in marks.files, Norms.WHOLE),
-    Layout("compressed-tensors INT4", lambda marks: bool(marks.foreign), Norms.OFFSET),
     Layout("mlx-vlm's output", lambda marks: marks.index_by_mlx_vlm, Norms.AS_MLX_VLM),
     Layout("bare weights", lambda marks: DECISION not in marks.files, Norms.AS_MLX_VLM),
-    Layout("upstream's, or unknown", lambda _: True),
+    Layout("upstream's, its INT4, or unknown", lambda _: True),
 )
 
 
@@ -131,8 +126,8 @@ LAYOUTS = (
 class Identified:
     marks: Marks
     layout: Layout
-    scheme: Scheme = field(default_factory=Affine)
-    stated: Norms | None = None
+    scheme: Scheme
+    stated: Norms | None
 
 
 def identify(
@@ -161,16 +156,30 @@ def list_folder(folder: Path) -> list[str]:
 
 def weight_names(folder: Path, files: Collection[str]) -> list[str]:
     """The backbone's files, by name and never by pattern: the readout is a safetensors file too."""
-    if INDEX in files:
-        with reading_json(folder / INDEX) as index:
-            names = sorted(set(index["weight_map"].values()))
-            if any(Path(name).name != name for name in names):
-                raise ValueError("it names a file outside its folder")
-            return names
     shards = sorted(name for name in files if Path(name).match("model-*-of-*.safetensors"))
+    if shards and _MLX_DECISION_TOWER in files:
+        shards.append(_MLX_DECISION_TOWER)
     if SINGLE_FILE in files or not (shards or {_COMMUNITY_WEIGHTS, _COMMUNITY_CODE} & set(files)):
-        return [SINGLE_FILE]
-    return shards or [_COMMUNITY_WEIGHTS]
+        unindexed = [SINGLE_FILE]
+    else:
+        unindexed = shards or [_COMMUNITY_WEIGHTS]
+    if INDEX not in files:
+        return unindexed
+    with reading_json(folder / INDEX) as index:
+        indexed = sorted(set(index["weight_map"].values()))
+        if any(Path(name).name != name for name in indexed):
+            raise ValueError("it names a file outside its folder")
+    # A conversion may have copied its source's index, and none of the files that it names.
+    is_stale = set(files).isdisjoint(indexed) and set(files).issuperset(unindexed)
+    return unindexed if is_stale else indexed
+
+
+def is_indexed_by_mlx_vlm(folder: Path, files: Collection[str]) -> bool:
+    """Or by a tool that saves as it does. The index of our own bundles gives no size."""
+    with _optional(folder, INDEX, files) as index:
+        prefixes = tuple(MLX_PREFIXES.values())
+        renamed = any(name.startswith(prefixes) for name in index.get("weight_map", ()))
+        return renamed and "total_size" in (index.get("metadata") or ())
 
 
 def _readable_layout(marks: Marks) -> Layout:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .._core.errors import CheckpointError
 from .documents import REFETCH, reading_json, require_file
+from .layouts import INDEX, is_indexed_by_mlx_vlm, list_folder
 
 MANIFEST = "MODEL_MANIFEST.json"
 SCHEMA = "d3-package-manifest/1"
@@ -17,10 +18,21 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def describes(folder: Path) -> bool:
+    """Whether the folder has a manifest of its own. mlx-vlm copies its source's, and writes an
+    index that this cannot list."""
+    if not (folder / MANIFEST).exists():
+        return False
+    if not is_indexed_by_mlx_vlm(folder, list_folder(folder)):
+        return True
+    with reading_json(folder / MANIFEST) as manifest:
+        return bool(manifest["files_sha256"].get(INDEX) == sha256(folder / INDEX))
+
+
 def verify(folder: Path, *, every_byte: bool = False) -> None:
     """Compare the model's files with the manifest, if there is one. Big files go by size alone
     unless `every_byte`. Files that are absent are left to whoever needs them."""
-    if not (folder / MANIFEST).exists():
+    if not describes(folder):
         return
     with reading_json(folder / MANIFEST) as manifest:
         if manifest["schema"] != SCHEMA:

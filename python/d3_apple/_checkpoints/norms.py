@@ -1,24 +1,31 @@
 """Settling whether a folder stores its norms' scales whole, or as offsets from one.
 
 Read the wrong way, a model runs and answers nonsense. Tensors' names do not tell, and nor does the
-size of the values, since both kinds occur near 0.5. Their rounding can: every published offset is
-a bfloat16, so a whole scale minus one is a bfloat16 too, which a small offset minus one seldom is.
+size of a tensor's values, since both kinds occur near 0.5. Their rounding can. Adding 1 drops a
+small number's last bits, so a sum never has bits that its difference from 1 could not hold; and
+since ties round to even, its own last bit is more often 0 than 1.
 """
+
+import math
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from .._core.errors import CheckpointError
+from .._core.types import Floats
 from .documents import unrelated
 from .layouts import STATEMENT, Identified, Norms
 from .shapes import is_offset_norm
 from .weights import Weights
 
-# Distinct values that must agree, so that a few round numbers prove nothing.
-_ENOUGH = 32
-# Training after a conversion rounds anew the few scales that are under 0.5.
+_ENOUGH = 32  # distinct values, so that a few round numbers prove nothing
+_SIGMAS = 3
+# Training or casting after a conversion rounds anew the few scales that are under 0.5.
 _STRAY_SHARE = 0.1
+# Training starts every scale at 1. This near to it, too few sums tie to show in a small model.
+_BARELY_TRAINED = 0.2
 
 
 def settle(weights: Weights, found: Identified) -> None:
@@ -45,26 +52,48 @@ def _are_whole(weights: Weights, found: Identified) -> bool:
     if not weights.is_renamed:
         return False
 
-    values = _stored(weights).astype(np.float64)
-    as_offsets, as_scales = _is_bfloat16(values), _is_bfloat16(values - 1)
-    fit_whole = as_scales.all() and len(np.unique(values)) >= _ENOUGH
-    # An offset of 0.5 or more is rounded just as a scale is, so it is no evidence.
-    telling = values[(values < 0.5) | ~as_offsets]
-    surely_whole = fit_whole and len(np.unique(telling)) >= _ENOUGH
-
+    shown = _shown_by_values(weights)
     if marked is Norms.DISPUTED:
-        if not surely_whole:
+        if shown is not Norms.WHOLE:
             raise unsettled(found, name)
         return True
     if marked is Norms.OFFSET or not weights.is_converted:
-        if surely_whole:
+        if shown is Norms.WHOLE:
             raise unsettled(found, "its marks say offset, and its values are rounded as whole")
         return False
-    if np.mean(as_offsets & ~as_scales) > _STRAY_SHARE:
+    if shown is Norms.OFFSET:
         raise unsettled(found, "it is named like a conversion, but no 1 was added to its values")
-    if marked is Norms.UNMARKED and not fit_whole:
+    if marked is Norms.UNMARKED and not (shown or _is_barely_trained(_stored(weights))):
         raise unsettled(found, "it has mlx-vlm's names, and no mark of what made it")
     return True
+
+
+def _shown_by_values(weights: Weights) -> Norms | None:
+    tensors = [_narrowest(tensor) for tensor in _tensors(weights)]
+    values = np.concatenate([tensor.astype(np.float32) for tensor in tensors])
+    strays = np.concatenate([_cannot_be_sums(tensor) for tensor in tensors])
+    odd = np.concatenate([tensor.view(f"u{tensor.itemsize}") & 1 for tensor in tensors])
+    leans_even = odd.mean() < 0.5 - _SIGMAS * 0.5 / math.sqrt(len(odd))
+    if leans_even and not strays.any() and len(np.unique(values)) >= _ENOUGH:
+        return Norms.WHOLE
+    untrained = np.median(values) == 0
+    return Norms.OFFSET if untrained or strays.mean() > _STRAY_SHARE else None
+
+
+def _narrowest(values: Floats) -> NDArray[Any]:
+    """In the least precise type that holds them, whichever they were widened to."""
+    with np.errstate(over="ignore"):
+        casts = (values.astype(kind) for kind in (ml_dtypes.bfloat16, np.float16))
+        return next((cast for cast in casts if (cast.astype(np.float32) == values).all()), values)
+
+
+def _cannot_be_sums(values: NDArray[Any]) -> NDArray[np.bool_]:
+    offsets = values.astype(np.float64) - 1
+    return np.asarray(offsets != offsets.astype(values.dtype).astype(np.float64))
+
+
+def _is_barely_trained(scales: Floats) -> bool:
+    return bool(np.median(np.abs(scales - 1)) < _BARELY_TRAINED)
 
 
 def unsettled(found: Identified, reason: str) -> CheckpointError:
@@ -76,10 +105,10 @@ def unsettled(found: Identified, reason: str) -> CheckpointError:
     )
 
 
-def _stored(weights: Weights) -> NDArray[np.float32]:
+def _tensors(weights: Weights) -> list[Floats]:
     names = filter(is_offset_norm, weights.shapes)
-    return np.concatenate([weights.stored(name).astype(np.float32) for name in names])
+    return [weights.stored(name).astype(np.float32) for name in names]
 
 
-def _is_bfloat16(values: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return np.asarray(values == values.astype(ml_dtypes.bfloat16).astype(np.float64))
+def _stored(weights: Weights) -> Floats:
+    return np.concatenate(_tensors(weights))

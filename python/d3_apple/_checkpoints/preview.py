@@ -35,8 +35,10 @@ def preview(model: str, own: Listed, host: Listed) -> Preview:
     if not in_bundle:
         read_decision(host.folder / DECISION)
     found = identify(own.folder, own.sizes, model)
-    # A manifest marks upstream's tensors or ours, which settle a dispute once they are here.
-    if found.layout.norms is Norms.DISPUTED and not (found.stated or MANIFEST in own.sizes):
+    # The community's folders have no manifest and are not quantised. Others' tensors may well
+    # settle the dispute once they are here.
+    may_settle = found.stated or found.scheme.declared or MANIFEST in own.sizes
+    if found.layout.norms is Norms.DISPUTED and not may_settle:
         raise norms.unsettled(found, found.layout.name)
     weights = found.marks.weight_files
     _require(model, own, *weights, *([CONFIG] if in_bundle else []))

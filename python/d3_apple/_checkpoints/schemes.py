@@ -1,13 +1,13 @@
-"""How `config.json` says that matrices are packed, and holding the tensors to its word."""
+"""How `config.json` says that matrices are packed, and taking them from among the tensors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._core.errors import CheckpointError
 from .quantized import BITS, GROUP_SIZES, Quantized, take_affine, take_int4
-from .shapes import Shapes, transformers_name
+from .shapes import Shapes
 from .tensors import Tensor
 
 INSTEAD = (
@@ -40,65 +40,46 @@ _INT4 = {
 
 
 @dataclass(frozen=True)
-class Affine:
-    """MLX's `quantization`. A matrix's shapes fix its format, so none need be declared."""
-
-    usual: Mapping[str, Any] = field(default_factory=dict)
-    exceptions: Mapping[str, Mapping[str, Any] | bool] = field(default_factory=dict)
-
-    @property
-    def declared(self) -> bool:
-        return bool(self.usual or self.exceptions)
-
-    def take(self, tensors: dict[str, Tensor], shapes: Shapes, where: Path) -> dict[str, Quantized]:
-        """Remove the quantised matrices' parts from `tensors`."""
-        taken = {}
-        for name, shape in shapes.items():
-            own = self.exceptions.get(name, True)
-            if matrix := take_affine(tensors, name, shape):
-                if own is False:
-                    raise _disagree(where, f"{name} is quantised")
-                said = self.usual if own is True else own
-                for key, found in (("bits", matrix.bits), ("group_size", matrix.group_size)):
-                    if said.get(key) not in (None, found):
-                        raise _disagree(where, f"{name} has {key} {found}, not {said[key]}")
-                taken[name] = matrix
-            elif not isinstance(own, bool) and name in tensors:
-                raise _disagree(where, f"{name} is not quantised")
-        if self.declared and not taken:
-            raise _disagree(where, "no matrix is quantised")
-        return taken
-
-
-@dataclass(frozen=True)
 class Int4:
     """compressed-tensors' `pack-quantized` format."""
 
     group_size: int
     symmetric: bool
-    declared = True
 
-    def take(self, tensors: dict[str, Tensor], shapes: Shapes, where: Path) -> dict[str, Quantized]:
+    def take(self, tensors: dict[str, Tensor], name: str, shape: tuple[int, ...]) -> Quantized:
+        where = tensors[f"{name}_packed"].file.path.parent
+        if f"{name}_g_idx" in tensors:
+            raise CheckpointError(
+                f"{where} reorders the columns of {name} by g_idx, which d3-apple does not "
+                f"read; {INSTEAD}"
+            )
+        if (f"{name}_zero_point" in tensors) == self.symmetric:
+            raise _disagree(where, f"{name} is {'a' if self.symmetric else ''}symmetric")
+        matrix = take_int4(tensors, name, shape)
+        if (size := matrix.group_size) != self.group_size:
+            raise _disagree(where, f"{name} has group_size {size}, not {self.group_size}")
+        return matrix
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Tools copy configs unchanged, so only a matrix's own tensors say whether it is quantised.
+
+    In MLX's form their shapes also fix its width and its groups.
+    """
+
+    declared: bool
+    int4: Int4 | None = None
+
+    def take(self, tensors: dict[str, Tensor], shapes: Shapes) -> dict[str, Quantized]:
+        """Remove the quantised matrices' parts from `tensors`."""
         taken = {}
         for name, shape in shapes.items():
-            if f"{name}_packed" not in tensors:
-                continue
-            if f"{name}_g_idx" in tensors:
-                raise CheckpointError(
-                    f"{where} reorders the columns of {name} by g_idx, which d3-apple does not "
-                    f"read; {INSTEAD}"
-                )
-            if (f"{name}_zero_point" in tensors) == self.symmetric:
-                raise _disagree(where, f"{name} is {'a' if self.symmetric else ''}symmetric")
-            taken[name] = take_int4(tensors, name, shape)
-            if (size := taken[name].group_size) != self.group_size:
-                raise _disagree(where, f"{name} has group_size {size}, not {self.group_size}")
-        if not taken:
-            raise _disagree(where, "no matrix is packed")
+            if self.int4 and f"{name}_packed" in tensors:
+                taken[name] = self.int4.take(tensors, name, shape)
+            elif matrix := take_affine(tensors, name, shape):
+                taken[name] = matrix
         return taken
-
-
-Scheme: TypeAlias = Affine | Int4
 
 
 def foreign_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -108,28 +89,19 @@ def foreign_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def read_scheme(config: Mapping[str, Any], model: str) -> Scheme:
-    if not (scheme := foreign_config(config)):
-        return _affine(config.get("quantization") or config.get("quantization_config") or {}, model)
+    scheme = foreign_config(config)
+    affine = config.get("quantization") or (not scheme and config.get("quantization_config")) or {}
+    for entry in (affine, *affine.values()):  # a layer may have an entry of its own
+        if isinstance(entry, dict):
+            _require(entry, _AFFINE, model)
+    if not scheme:
+        return Scheme(declared=bool(affine))
     _require(scheme, _COMPRESSED, model)
-    if config.get("quantization"):
-        raise _disagree(model, "it declares both MLX's quantization and compressed-tensors")
     _require({"config_groups": len(scheme["config_groups"])}, {"config_groups": [1]}, model)
     (group,) = scheme["config_groups"].values()
     _require(group, _GROUP, model)
-    _require(group["weights"], _INT4, model)
-    return Int4(group["weights"]["group_size"], group["weights"]["symmetric"])
-
-
-def _affine(declared: Mapping[str, Any], model: str) -> Affine:
-    exceptions = {
-        transformers_name(f"{module}.weight"): entry
-        for module, entry in declared.items()
-        if isinstance(entry, dict | bool)
-    }
-    for entry in (declared, *exceptions.values()):
-        if not isinstance(entry, bool):
-            _require(entry, _AFFINE, model)
-    return Affine({key: declared[key] for key in _AFFINE if key in declared}, exceptions)
+    _require(weights := group["weights"], _INT4, model)
+    return Scheme(declared=True, int4=Int4(weights["group_size"], weights["symmetric"]))
 
 
 def _require(given: Mapping[str, Any], known: Mapping[str, Any], model: str) -> None:
@@ -141,7 +113,7 @@ def _require(given: Mapping[str, Any], known: Mapping[str, Any], model: str) -> 
             )
 
 
-def _disagree(where: object, how: str) -> CheckpointError:
+def _disagree(where: Path, how: str) -> CheckpointError:
     return CheckpointError(
         f"the quantization in the config.json of {where} disagrees with its weights: {how}; "
         "fetch or convert the model again"

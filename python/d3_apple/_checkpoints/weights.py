@@ -19,6 +19,8 @@ from .shapes import MLX_PREFIXES, PATCH_KERNEL, backbone_shapes, is_offset_norm,
 from .tensors import FLOAT_TYPES, Tensor, list_tensors
 
 _CONVOLUTIONS = ("conv1d.weight", PATCH_KERNEL)
+# mlx-vlm builds one for the sizes whose embeddings are not tied, and conversions save it unfilled.
+_UNUSED_HEAD = "language_model.lm_head."
 _NAMES_SHOWN = 3
 
 
@@ -31,7 +33,7 @@ class Weights:
         self.folder = folder
         self.shapes = backbone_shapes(config)
         self._tensors, names = _list_tensors(folder / name for name in found.marks.weight_files)
-        self._quantized = found.scheme.take(self._tensors, self.shapes, folder)
+        self._quantized = found.scheme.take(self._tensors, self.shapes)
         # mlx-decision flattens the patch kernel, and leaves its values in order.
         kernel, whole = self._tensors.get(PATCH_KERNEL), self.shapes[PATCH_KERNEL]
         if kernel and kernel.shape == (whole[0], math.prod(whole[1:])):
@@ -106,6 +108,8 @@ def _list_tensors(paths: Iterable[Path]) -> tuple[dict[str, Tensor], list[str]]:
     names: list[str] = []
     for path in paths:
         for name, tensor in list_tensors(path).items():
+            if name.startswith(_UNUSED_HEAD):
+                continue
             if tensors.setdefault(transformers_name(name), tensor) is not tensor:
                 raise CheckpointError(f"{path} repeats {name} of another file; {REFETCH}")
             names.append(name)

@@ -135,7 +135,7 @@ def pull(
         verified = bool(open_bundle(folder).checksums)
     else:
         open_checkpoint(folder)
-        verified = (folder / manifest.MANIFEST).exists()
+        verified = manifest.describes(folder)
     if json:
         commit = hub.commit_of(folder)
         print_json(

@@ -17,6 +17,7 @@ from d3_convert.mlx_bundle import write_bundle
 from support import layouts
 from support.cases import QUESTIONS, REQUESTS, largest_gap, probabilities
 from support.editing import editing_json, editing_tensors
+from support.hub import with_manifest
 
 REQUEST = {**REQUESTS["video"], "questions": {"team": QUESTIONS["team"]}}
 NORM = "language_model.norm.weight"
@@ -71,6 +72,11 @@ def refusal(folder, weights_folder=None):
 def assert_norms_as(folder, original, weights_folder=None):
     ours, theirs = open_checkpoint(folder, weights_folder), open_checkpoint(original)
     np.testing.assert_allclose(ours.weights[NORM], theirs.weights[NORM], atol=0.01)
+
+
+def write_index(folder, file, names):
+    index = {"metadata": {"total_size": 1}, "weight_map": dict.fromkeys(names, file)}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
 def state(folder, norms):
@@ -132,9 +138,7 @@ def test_the_communitys_folder_is_never_misread_once_changed(tiny, tiny_copy, ch
     layouts.community(tiny_copy)
     weights = tiny_copy / "weights.safetensors"
     if "index" in change:
-        homes = dict.fromkeys(mx.load(str(weights)), "model.safetensors")
-        index = {"metadata": {"total_size": 1}, "weight_map": homes}
-        (tiny_copy / "model.safetensors.index.json").write_text(json.dumps(index))
+        write_index(tiny_copy, "model.safetensors", mx.load(str(weights)))
     if "rename" in change:
         weights.rename(tiny_copy / "model.safetensors")
     if "copy" in change:
@@ -158,11 +162,41 @@ def rewrite_norms(folder, values):
     generator = torch.Generator().manual_seed(0)
     with editing_tensors(folder / "model.safetensors") as tensors:
         for name in filter(is_offset_norm, tensors):
-            tensors[name] = values(torch.rand(len(tensors[name]), generator=generator))
+            unit = torch.rand(len(tensors[name]), generator=generator, dtype=torch.float64)
+            tensors[name] = values(unit)
 
 
-def test_whole_norms_under_the_communitys_marks_are_refused(tiny_copy):
-    rewrite_norms(tiny_copy, lambda unit: (unit - 1).bfloat16())
+OFFSETS = {
+    "bfloat16": lambda unit: (unit - 0.5).bfloat16(),
+    "widened": lambda unit: (unit - 0.5).bfloat16().float(),
+    "float16": lambda unit: (unit - 0.5).half(),
+    "float32": lambda unit: (unit - 0.5).float(),
+    "rescaled": lambda unit: (0.7 * unit - 0.95).bfloat16(),
+    "large": lambda unit: (unit + 0.5).bfloat16(),
+    "small": lambda unit: ((unit - 0.5) / 50).bfloat16(),
+    "untrained": lambda unit: (0 * unit).bfloat16(),
+}
+
+
+@pytest.mark.parametrize("kind", OFFSETS)
+def test_with_no_mark_whole_norms_load_and_offsets_are_refused(tiny_copy, tmp_path, kind):
+    rewrite_norms(tiny_copy, OFFSETS[kind])
+    layouts.mlx_vlm(whole := shutil.copytree(tiny_copy, tmp_path / "whole"))
+    assert open_checkpoint(whole).weights.norms_are_whole
+
+    layouts.community(tiny_copy)
+    assert not open_checkpoint(tiny_copy).weights.norms_are_whole
+    (tiny_copy / "weights.safetensors").rename(tiny_copy / "model.safetensors")
+    (tiny_copy / "d3_mlx.py").unlink()
+    assert "offset or whole" in refusal(tiny_copy)
+    if kind != "large":  # which no rounding tells from scales that were cast afterwards
+        write_index(tiny_copy, "model.safetensors", [f"{MODULE}.weight"])
+        assert "no 1 was added" in refusal(tiny_copy)
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "widened", "float16", "float32", "rescaled", "large"])
+def test_whole_norms_under_the_communitys_marks_are_refused(tiny_copy, kind):
+    rewrite_norms(tiny_copy, OFFSETS[kind])
     layouts.mlx_vlm(tiny_copy)
     (tiny_copy / "d3_mlx.py").touch()
     assert open_checkpoint(tiny_copy).weights.norms_are_whole
@@ -170,25 +204,44 @@ def test_whole_norms_under_the_communitys_marks_are_refused(tiny_copy):
     assert "rounded as whole" in refusal(tiny_copy)
 
 
-def test_large_offsets_under_the_communitys_marks_are_offsets(tiny_copy):
-    rewrite_norms(tiny_copy, lambda unit: (unit + 0.5).bfloat16())
-    layouts.community(tiny_copy)
-    assert not open_checkpoint(tiny_copy).weights.norms_are_whole
-
-
-@pytest.mark.parametrize(
-    "values", [lambda unit: unit - 0.5, lambda unit: (0 * unit).bfloat16()], ids=["float32", "flat"]
-)
-def test_norms_that_tell_nothing_need_a_mark(tiny_copy, tmp_path, values):
-    rewrite_norms(tiny_copy, values)
-    layouts.mlx_vlm(marked := shutil.copytree(tiny_copy, tmp_path / "marked"), indexed=True)
-    assert open_checkpoint(marked).weights.norms_are_whole
+def test_scales_that_were_cast_afterwards_need_a_mark(tiny_copy):
     layouts.mlx_vlm(tiny_copy)
+    rewrite_norms(tiny_copy, OFFSETS["large"])
     assert "no mark of what made it" in refusal(tiny_copy)
-    state(tiny_copy, "whole")
+    write_index(tiny_copy, "model.safetensors", [f"{MODULE}.weight"])
     assert open_checkpoint(tiny_copy).weights.norms_are_whole
     state(tiny_copy, "Whole")
     assert "d3_layout.json must hold" in refusal(tiny_copy)
+
+
+@pytest.mark.parametrize("write", [layouts.community, layouts.mlx_vlm, layouts.mlx_decision])
+def test_an_index_copied_from_the_source_is_passed_over(tiny, tiny_copy, write):
+    write(tiny_copy)
+    write_index(tiny_copy, "model-00001-of-00004.safetensors", [MATRIX])
+    assert_norms_as(tiny_copy, tiny())
+
+
+def test_a_manifest_that_mlx_vlm_copied_is_passed_over_and_its_own_is_not(d3, tiny_copy):
+    def write_manifest():
+        files = {path.name: path.read_bytes() for path in tiny_copy.glob("[!M]*")}
+        (tiny_copy / "MODEL_MANIFEST.json").write_bytes(with_manifest(files)["MODEL_MANIFEST.json"])
+
+    write_manifest()
+    layouts.mlx_vlm(tiny_copy, indexed=True)
+    assert json.loads(d3("pull", tiny_copy, "--json").out)["verified"] is False
+    write_manifest()
+    assert json.loads(d3("pull", tiny_copy, "--json").out)["verified"] is True
+    rewrite_norms(tiny_copy, OFFSETS["large"])
+    assert "differs from what MODEL_MANIFEST.json lists" in refusal(tiny_copy)
+
+
+def test_d3s_prompt_stands_in_for_a_missing_format_id(tiny, tiny_copy):
+    with editing_json(tiny_copy / "decision_config.json") as config:
+        del config["format_id"]
+    assert open_checkpoint(tiny_copy).parts.decision == open_checkpoint(tiny()).parts.decision
+    with editing_json(tiny_copy / "decision_config.json") as config:
+        del config["prompt"]
+    assert "pplx-decider" in refusal(tiny_copy)
 
 
 def test_a_stray_loader_does_not_unsettle_upstreams_weights_or_ours(tiny, tiny_copy, tmp_path):
@@ -210,21 +263,12 @@ def test_weights_of_another_size_do_not_take_a_bundles_readout(tiny_copy):
     assert "their sizes differ" in refusal(tiny_copy / "mlx")
 
 
-@pytest.mark.parametrize(
-    ("declared", "words"),
-    [
-        ({"bits": 8}, "has bits 4, not 8"),
-        ({"group_size": 32}, "has group_size 64, not 32"),
-        ({MODULE: {"bits": 3}}, f"{MATRIX} has bits 4, not 3"),
-        ({MODULE: False}, f"{MATRIX} is quantised"),
-        ({"vision_tower.merger.linear_fc1": {"bits": 4}}, "linear_fc1.weight is not quantised"),
-    ],
-)
-def test_mlxs_quantization_must_agree_with_the_tensors(tiny_copy, declared, words):
-    layouts.mlx_decision(tiny_copy)
+def test_a_matrixs_shapes_give_its_width_whatever_the_config_says(tiny_copy):
+    meant = layouts.mlx_decision(tiny_copy)
     with editing_json(tiny_copy / "config.json") as config:
-        config["quantization"] |= declared
-    assert words in refusal(tiny_copy)
+        config["quantization"] |= {"bits": 8, "group_size": 32, MODULE: False}
+        config["quantization_config"] = config["quantization"]
+    np.testing.assert_allclose(open_checkpoint(tiny_copy).weights[MATRIX], meant[MATRIX], atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +296,12 @@ def test_int4s_config_must_agree_with_the_tensors(tiny_copy, declared, tensors, 
 
 
 @pytest.mark.parametrize("write", [layouts.int4, layouts.mlx_decision])
-def test_a_quantised_config_over_plain_weights_is_refused(tiny_copy, tmp_path, write):
+def test_a_quantised_config_left_over_plain_weights_changes_nothing(
+    tiny, tiny_copy, tmp_path, write
+):
     write(other := shutil.copytree(tiny_copy, tmp_path / "other"))
     shutil.copy(other / "config.json", tiny_copy)
-    assert "disagrees with its weights: no matrix is" in refusal(tiny_copy)
+    assert open_checkpoint(tiny_copy).parts.quantization == "none"
+    assert_norms_as(tiny_copy, tiny())
+    layouts.mlx_vlm(tiny_copy)
+    assert_norms_as(tiny_copy, tiny())

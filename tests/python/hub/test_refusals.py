@@ -62,7 +62,6 @@ REFUSED = {
     "input_activations": compressed(group={"input_activations": {"num_bits": 8}}),
     "transform_config": compressed(transform_config={"config_groups": {"u": {}}}),
     "config_groups 0": compressed(config_groups={}),
-    "declares both": {"config.json": compressed()["config.json"] | affine()["config.json"]},
 }
 # On disk the tensors' names would settle these, or the file would be reported as missing.
 REFUSED_BY_LISTING = {
@@ -153,6 +152,13 @@ def test_a_layout_that_we_read_is_fetched_once(hub, tiny_copy, write):
         assert model.name == "model"
     hub.requests.clear()
     assert (listing(locate(REPO)), hub.requests) == (listing(tiny_copy), [])
+
+
+def test_quantised_weights_beside_another_d3_mlx_py_are_fetched_and_judged(hub, tiny_copy):
+    layouts.mlx_decision(tiny_copy)
+    (tiny_copy / "mlx_decision.json").rename(tiny_copy / "d3_mlx.py")
+    hub.publish(REPO, "a" * 40, listing(tiny_copy))
+    d3_apple.load(REPO).close()
 
 
 def test_mlx_weights_in_a_core_ml_bundle_bring_three_files_and_no_graph(hub, d3, tiny_copy):

@@ -27,8 +27,13 @@ def oracle_of(source, tensors, folder):
 
 
 def community(folder):
+    """As its two largest, whose listed sizes hold a float32 head beside untied embeddings."""
     tensors = _take(folder)
-    _save(folder / "weights.safetensors", _as_mlx_vlm(tensors))
+    head = mx.ones(tensors["language_model.embed_tokens.weight"].shape)
+    stored = _as_mlx_vlm(tensors) | {"language_model.lm_head.weight": head}
+    _save(folder / "weights.safetensors", stored)
+    with editing_json(folder / "config.json") as config:
+        config["tie_word_embeddings"] = config["text_config"]["tie_word_embeddings"] = False
     (folder / "d3_mlx.py").write_text("raise SystemExit('this must never run')\n")
     return tensors
 

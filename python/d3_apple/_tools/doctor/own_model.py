@@ -52,7 +52,7 @@ def model_checks(folder: Path, compute_units: str | None) -> Iterator[Check]:
 def _checkpoint_checks(folder: Path) -> Iterator[Check]:
     def files() -> str:
         name = open_checkpoint(folder).parts.name
-        if not (folder / manifest.MANIFEST).exists():
+        if not manifest.describes(folder):
             raise Skip(f"{name} has no manifest to check them with")
         manifest.verify(folder, every_byte=True)
         return f"every byte of {name} matches its manifest"
