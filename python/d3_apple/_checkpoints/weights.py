@@ -34,9 +34,10 @@ class Weights:
         self.shapes = backbone_shapes(config)
         self._tensors, names = _list_tensors(folder / name for name in found.marks.weight_files)
         self._quantized = found.scheme.take(self._tensors, self.shapes)
-        # mlx-decision flattens the patch kernel, and leaves its values in order.
+        # mlx-decision flattens the patch kernel, and leaves its name and its values' order alone.
+        tower_is_renamed = any(name.startswith(MLX_PREFIXES["visual."]) for name in names)
         kernel, whole = self._tensors.get(PATCH_KERNEL), self.shapes[PATCH_KERNEL]
-        if kernel and kernel.shape == (whole[0], math.prod(whole[1:])):
+        if kernel and not tower_is_renamed and kernel.shape == (whole[0], math.prod(whole[1:])):
             self._tensors[PATCH_KERNEL] = replace(kernel, shape=whole)
         self._channels_last = {
             name

@@ -256,6 +256,14 @@ def test_a_conversions_mark_on_upstreams_tensors_is_refused(tiny_copy):
     assert "the tensors are not converted" in refusal(tiny_copy)
 
 
+def test_a_patch_kernel_flattened_in_an_unknown_order_is_refused(tiny_copy):
+    layouts.mlx_vlm(tiny_copy)
+    with editing_tensors(tiny_copy / "model.safetensors") as tensors:
+        name = "vision_tower.patch_embed.proj.weight"
+        tensors[name] = tensors[name].flatten(1)
+    assert "misshapen visual.patch_embed" in refusal(tiny_copy)
+
+
 def test_weights_of_another_size_do_not_take_a_bundles_readout(tiny_copy):
     layouts.within_coreml_bundle(tiny_copy)
     with editing_json(tiny_copy / "coreml_config.json") as config:
