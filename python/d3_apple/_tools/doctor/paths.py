@@ -98,12 +98,13 @@ def _quantized_products() -> str:
     matrix, inputs = (mx.array(generator.standard_normal((64, 512), np.float32)) for _ in range(2))
     for bits, group, dtype in itertools.product(BITS, GROUP_SIZES, DTYPES):
         x = inputs.astype(getattr(mx, dtype))
-        packed, *tables = mx.quantize(matrix.astype(x.dtype), group, bits, stream=mx.cpu)
-        wide = (table.astype(mx.float32) for table in tables)
+        packed, scales, biases = mx.quantize(matrix.astype(x.dtype), group, bits, stream=mx.cpu)
+        wide = (table.astype(mx.float32) for table in (scales, biases))
         expanded = np.array(mx.dequantize(packed, *wide, group, bits, stream=mx.cpu))
         expected = np.array(x.astype(mx.float32)) @ expanded.T
+        product = QuantizedLinear(packed, scales, biases, group, bits)
         for rows in (1, len(x)):
-            found = QuantizedLinear(packed, *tables, group, bits)(x[:rows]).astype(mx.float32)
+            found = product(x[:rows]).astype(mx.float32)
             error = np.linalg.norm(found - expected[:rows]) / np.linalg.norm(expected[:rows])
             if not error <= (DIVERGED_IN_FLOAT32 if dtype == "float32" else DIVERGED_IN_16_BITS):
                 raise Failure(f"{bits} bits in groups of {group}, in {dtype}: off by {error:.1%}")
