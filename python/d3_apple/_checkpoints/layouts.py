@@ -11,7 +11,6 @@ from typing import Any, Self
 from .._core.errors import CheckpointError
 from .documents import reading_json
 from .schemes import INSTEAD, Scheme, foreign_config, read_scheme
-from .shapes import MLX_PREFIXES
 
 CONFIG = "config.json"
 DECISION = "decision_config.json"
@@ -30,7 +29,6 @@ class Norms(Enum):
 
     OFFSET = auto()  # the scale minus one, as Transformers stores it
     WHOLE = auto()  # the scale itself
-    AS_MLX_VLM = auto()  # whole once the tensors are renamed and the convolutions turned
     UNMARKED = auto()
     DISPUTED = auto()
 
@@ -44,7 +42,6 @@ class Marks:
     weight_files: Collection[str] = ()
     is_bundle: bool = False
     foreign: Mapping[str, Any] = field(default_factory=dict)
-    index_by_mlx_vlm: bool = False
     mlx_decision_format: object = 1
 
     @classmethod
@@ -53,8 +50,7 @@ class Marks:
             is_bundle, foreign = BUNDLE_KEY in config, foreign_config(config)
         with _optional(folder, _MLX_DECISION, files) as marker:
             version = marker.get("format", 1)
-        weights, by_mlx_vlm = weight_names(folder, files), is_indexed_by_mlx_vlm(folder, files)
-        return cls(model, files, weights, is_bundle, foreign, by_mlx_vlm, version)
+        return cls(model, files, weight_names(folder, files), is_bundle, foreign, version)
 
     def has(self, *suffixes: str) -> bool:
         return any(name.lower().endswith(suffixes) for name in self.files)
@@ -116,9 +112,8 @@ LAYOUTS = (
     # The rest that we read:
     Layout("a d3-apple bundle", lambda marks: marks.is_bundle, Norms.WHOLE),
     Layout("mlx-decision's output", lambda marks: _MLX_DECISION in marks.files, Norms.WHOLE),
-    Layout("mlx-vlm's output", lambda marks: marks.index_by_mlx_vlm, Norms.AS_MLX_VLM),
-    Layout("bare weights", lambda marks: DECISION not in marks.files, Norms.AS_MLX_VLM),
-    Layout("upstream's, its INT4, or unknown", lambda _: True),
+    # mlx-vlm leaves renamed norms as it finds them, so nothing that it writes is a mark.
+    Layout("upstream's, its INT4, or mlx-vlm's", lambda _: True),
 )
 
 
@@ -172,14 +167,6 @@ def weight_names(folder: Path, files: Collection[str]) -> list[str]:
     # A conversion may have copied its source's index, and none of the files that it names.
     is_stale = set(files).isdisjoint(indexed) and set(files).issuperset(unindexed)
     return unindexed if is_stale else indexed
-
-
-def is_indexed_by_mlx_vlm(folder: Path, files: Collection[str]) -> bool:
-    """Or by a tool that saves as it does. The index of our own bundles gives no size."""
-    with _optional(folder, INDEX, files) as index:
-        prefixes = tuple(MLX_PREFIXES.values())
-        renamed = any(name.startswith(prefixes) for name in index.get("weight_map", ()))
-        return renamed and "total_size" in (index.get("metadata") or ())
 
 
 def _readable_layout(marks: Marks) -> Layout:

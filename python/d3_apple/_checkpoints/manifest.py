@@ -5,7 +5,8 @@ from pathlib import Path
 
 from .._core.errors import CheckpointError
 from .documents import REFETCH, reading_json, require_file
-from .layouts import INDEX, is_indexed_by_mlx_vlm, list_folder
+from .layouts import INDEX
+from .shapes import MLX_PREFIXES
 
 MANIFEST = "MODEL_MANIFEST.json"
 SCHEMA = "d3-package-manifest/1"
@@ -23,7 +24,7 @@ def describes(folder: Path) -> bool:
     index that this cannot list."""
     if not (folder / MANIFEST).exists():
         return False
-    if not is_indexed_by_mlx_vlm(folder, list_folder(folder)):
+    if not _is_indexed_by_mlx_vlm(folder):
         return True
     with reading_json(folder / MANIFEST) as manifest:
         return bool(manifest["files_sha256"].get(INDEX) == sha256(folder / INDEX))
@@ -55,3 +56,13 @@ def model_name(folder: Path) -> str | None:
         return None
     with reading_json(folder / MANIFEST) as manifest:
         return str(manifest.get("model_name") or "") or None
+
+
+def _is_indexed_by_mlx_vlm(folder: Path) -> bool:
+    """Or by a tool that saves as it does. The index of our own bundles gives no size."""
+    if not (folder / INDEX).exists():
+        return False
+    with reading_json(folder / INDEX) as index:
+        prefixes = tuple(MLX_PREFIXES.values())
+        renamed = any(name.startswith(prefixes) for name in index["weight_map"])
+        return renamed and "total_size" in (index.get("metadata") or ())

@@ -64,20 +64,22 @@ def _are_whole(weights: Weights, found: Identified) -> bool:
     if shown is Norms.OFFSET:
         raise unsettled(found, "it is named like a conversion, but no 1 was added to its values")
     if marked is Norms.UNMARKED and not (shown or _is_barely_trained(_stored(weights))):
-        raise unsettled(found, "it has mlx-vlm's names, and no mark of what made it")
+        raise unsettled(found, "it has mlx-vlm's names, and its values show no sign of an added 1")
     return True
 
 
 def _shown_by_values(weights: Weights) -> Norms | None:
     tensors = [_narrowest(tensor) for tensor in _tensors(weights)]
     values = np.concatenate([tensor.astype(np.float32) for tensor in tensors])
+    for untrained, kind in ((0, Norms.OFFSET), (1, Norms.WHOLE)):
+        if (values == untrained).all():
+            return kind
     strays = np.concatenate([_cannot_be_sums(tensor) for tensor in tensors])
     odd = np.concatenate([tensor.view(f"u{tensor.itemsize}") & 1 for tensor in tensors])
     leans_even = odd.mean() < 0.5 - _SIGMAS * 0.5 / math.sqrt(len(odd))
     if leans_even and not strays.any() and len(np.unique(values)) >= _ENOUGH:
         return Norms.WHOLE
-    untrained = np.median(values) == 0
-    return Norms.OFFSET if untrained or strays.mean() > _STRAY_SHARE else None
+    return Norms.OFFSET if strays.mean() > _STRAY_SHARE else None
 
 
 def _narrowest(values: Floats) -> NDArray[Any]:

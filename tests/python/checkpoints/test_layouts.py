@@ -189,12 +189,11 @@ def test_with_no_mark_whole_norms_load_and_offsets_are_refused(tiny_copy, tmp_pa
     (tiny_copy / "weights.safetensors").rename(tiny_copy / "model.safetensors")
     (tiny_copy / "d3_mlx.py").unlink()
     assert "offset or whole" in refusal(tiny_copy)
-    if kind != "large":  # which no rounding tells from scales that were cast afterwards
-        write_index(tiny_copy, "model.safetensors", [f"{MODULE}.weight"])
-        assert "no 1 was added" in refusal(tiny_copy)
+    write_index(tiny_copy, "model.safetensors", [f"{MODULE}.weight"])
+    assert "offset or whole" in refusal(tiny_copy)
 
 
-@pytest.mark.parametrize("kind", ["bfloat16", "widened", "float16", "float32", "rescaled", "large"])
+@pytest.mark.parametrize("kind", [kind for kind in OFFSETS if kind != "small"])
 def test_whole_norms_under_the_communitys_marks_are_refused(tiny_copy, kind):
     rewrite_norms(tiny_copy, OFFSETS[kind])
     layouts.mlx_vlm(tiny_copy)
@@ -204,11 +203,11 @@ def test_whole_norms_under_the_communitys_marks_are_refused(tiny_copy, kind):
     assert "rounded as whole" in refusal(tiny_copy)
 
 
-def test_scales_that_were_cast_afterwards_need_a_mark(tiny_copy):
+def test_scales_that_were_cast_afterwards_need_the_users_word(tiny_copy):
     layouts.mlx_vlm(tiny_copy)
     rewrite_norms(tiny_copy, OFFSETS["large"])
-    assert "no mark of what made it" in refusal(tiny_copy)
-    write_index(tiny_copy, "model.safetensors", [f"{MODULE}.weight"])
+    assert "no sign of an added 1" in refusal(tiny_copy)
+    state(tiny_copy, "whole")
     assert open_checkpoint(tiny_copy).weights.norms_are_whole
     state(tiny_copy, "Whole")
     assert "d3_layout.json must hold" in refusal(tiny_copy)
