@@ -31,7 +31,7 @@ def test_every_python_block_is_an_example(page):
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_recipe_shows_the_example_that_it_links(recipe):
     links = re.findall(r"\]\(([^)]*\.py)\)", text := recipe.read_text())
-    others = re.findall(r"\]\(([^)]*\.(toml|swift))\)", text)
+    others = re.findall(r"\]\(([^)]*\.(yaml|toml|swift))\)", text)
     assert links or others
     for file, language in others:
         assert f"```{language}\n{(recipe.parent / file).read_text()}```" in text

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import runpy
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -92,3 +93,11 @@ def test_the_site_loads_with_its_recipes_variables_and_has_the_automations_entit
         entities.add(f"{topic.split('/')[1]}.{entity['device']['name']}_{entity['name']}")
     automation = yaml.safe_load(re.search(r"```yaml\n(.*?)```", recipe, re.DOTALL)[1])
     assert automation["triggers"][0]["entity_id"] in entities
+
+
+def test_the_spreadsheet_recipe(d3, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(EXAMPLES / "tables", tmp_path / "tables"))
+    recipe = (EXAMPLES.parent / "docs/recipes/sort-a-spreadsheet.md").read_text()
+    asked, scored = (d3(*shlex.split(line)) for line in re.findall("(?m)^d3 (.*)", recipe))
+    assert "team: 2 billing, 1 shipping, 1 technical" in asked.err
+    assert "4 of 4 decisions" in scored.out

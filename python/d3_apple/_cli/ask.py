@@ -1,6 +1,5 @@
 """`d3 ask`: its options, and what they say is to be asked about."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -71,7 +70,7 @@ def ask(
     from .._tools.tables.request import Request
     from .._tools.tables.sources import Text, open_media, open_rows
     from .asking import Asking
-    from .results import Destination
+    from .results import Destination, refuse_overwriting
 
     if state is not None and state_file is not None:
         raise BadParameter("give --state or --state-file, not both")
@@ -79,9 +78,10 @@ def ask(
         raise BadParameter("standard input cannot hold both; give one of them as a file")
     limits, picks = flags.limits(), row_flags.picks()
     questions = box_flags.added_to(row_flags.read_questions(limits))
-    inputs = [file, state_file, row_flags.questions, *(image or ()), *(video or ())]
-    _refuse_overwriting("--output", output, inputs)
-    _refuse_overwriting("--draw", box_flags.draw, inputs)
+    inputs = STANDARD_INPUT, file, state_file, row_flags.questions, *(image or ()), *(video or ())
+    for flag, path in ("--output", output), ("--draw", box_flags.draw):
+        if path:
+            refuse_overwriting(path, filter(None, inputs), flag)
     destination = Destination(output, json=json, resume=resume, drawing=box_flags.draw)
     if file is None and not questions:
         if not is_piped():
@@ -128,11 +128,13 @@ def _are_media(names: list[str], has_questions: bool) -> bool:
     from .._tools.tables.writing import is_table
 
     first = names[0]
-    holds_rows = [is_table(name) or name.lower().endswith(REQUEST_SUFFIXES) for name in names]
+    is_for_rows = is_table(first) or first.lower().endswith(REQUEST_SUFFIXES)
     if len(names) > 1:
-        if not any(map(media_kind, names)) and not any(map(is_folder_or_glob, names)):
-            raise BadParameter(f"give one table or request file, and quote questions: {names[1]!r}")
-    elif (holds_rows[0] and not as_named(first).is_dir()) or not is_folder_or_glob(first):
+        strays = [n for n in names if not (media_kind(n) or "*" in n or as_named(n).exists())]
+        if strays or not any(media_kind(name) or is_folder_or_glob(name) for name in names):
+            stray = (strays or names[1:])[0]
+            raise BadParameter(f"{stray!r} is one too many; give one table, and quote questions")
+    elif (is_for_rows and not as_named(first).is_dir()) or not is_folder_or_glob(first):
         if not (kind := media_kind(first)):
             return False
         if not as_named(first).exists():  # or it may be all that a shell's glob matched
@@ -140,12 +142,3 @@ def _are_media(names: list[str], has_questions: bool) -> bool:
     if not has_questions:
         raise BadParameter("media need a question: --noul, --choice, --score or --questions")
     return True
-
-
-def _refuse_overwriting(flag: str, output: Path | None, inputs: list[str | None]) -> None:
-    from .._core.files import as_named
-
-    if output and os.path.isfile(output):  # noqa: PTH113 (pathlib raises for a long name)
-        read = map(as_named, filter(None, inputs))
-        if any(os.path.exists(name) and output.samefile(name) for name in read):  # noqa: PTH110
-            raise BadParameter(f"{flag} would overwrite {output}, which is an input")

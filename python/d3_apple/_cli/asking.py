@@ -130,8 +130,7 @@ class Asking:
         return not errors
 
     def _answer_rows(self, file: RowFile) -> bool:
-        if file.table:
-            self._check_flags(file)
+        self._check_flags(file)
         destination = self._destination
         if destination.is_table or destination.resume:
             file = kept(file, as_table=destination.is_table)
@@ -178,7 +177,8 @@ class Asking:
     def _check_flags(self, file: RowFile) -> None:
         """Say once what would be wrong with every row."""
         if self._added.questions:
-            for key, message in self._added.question_errors(self._limits).items():
+            invalid = self._added.question_errors(self._limits)
+            for key, message in invalid.items() if file.table else ():
                 raise RequestError(f"question {key!r}: {message}")
         if self._added.state is not None and isinstance(file.rows, PickedRows) and file.rows.state:
             raise BadParameter("--state would replace each row's text; pick only media columns")

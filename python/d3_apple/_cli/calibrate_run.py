@@ -1,16 +1,14 @@
 """Running a calibration: ask the model about every case, fit, write the file, and report."""
 
 import os
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from typer import BadParameter, Exit
 
 from .._core.calibration_file import entry_for, write_calibration
 from .._core.errors import BackendError, RequestError
-from .._core.files import STANDARD_INPUT, as_named, writable_folder
+from .._core.files import STANDARD_INPUT, writable_folder
 from .._media import MediaOptions
 from .._tools.calibrate.findings import FEWEST_EXAMPLES, Finding, Scores, findings_of
 from .._tools.evaluation.decisions import outcome_of, replies
@@ -19,7 +17,7 @@ from .._tools.tables.failures import RowFailures
 from .eval_run import list_problems
 from .eval_view import print_heading, print_table
 from .options import ModelFlags
-from .results import RowProgress
+from .results import RowProgress, refuse_overwriting
 from .row_flags import CaseFlags
 from .terminal import complain, console, print_json, printable
 
@@ -83,11 +81,7 @@ def _checked_output(output: Path, inputs: Iterable[str]) -> Path:
     output = Path(os.path.expanduser(output))  # noqa: PTH111 (Path's raises for "~name")
     if str(output) == STANDARD_INPUT or (output.exists() and not output.is_file()):
         raise BadParameter(f"--output takes a file, such as calibration.json, not {output}")
-    for name in inputs if output.exists() else ():
-        with suppress(OSError, ValueError):
-            read = os.fstat(sys.stdin.fileno()) if name == STANDARD_INPUT else as_named(name).stat()
-            if os.path.samestat(read, output.stat()):
-                raise BadParameter(f"--output would overwrite {output}, which is an input")
+    refuse_overwriting(output, inputs)
     writable_folder(output.resolve().parent)
     return output
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from typer import Exit
@@ -70,7 +71,7 @@ class Evaluation:
 
         questions = sorted({digest(case.request.questions) for case in cases})
         options = [flip, case_flags.picks(), case_flags.label]
-        with self._journal(file, questions, options) as journal:
+        with self._journal(file, len(cases), questions, options) as journal:
             outcomes: list[Outcome | None] = [None] * len(cases)
             for index in range(len(journal)):
                 if reply := journal.result(index, mark(index), _place(file, cases[index].origin)):
@@ -106,7 +107,7 @@ class Evaluation:
             seen = [recordings[index] for index in sorted(started)]
             return summarise_clips(seen, rules, settings.window, gated=bool(settings.skip_still))
 
-        with self._journal(file, rules, settings) as journal:
+        with self._journal(file, len(clips), rules, settings) as journal:
             for index, mark in enumerate(marks):
                 journal.result(index, mark, _place(file, clips[index].origin))
             for index, result in journal.history():
@@ -117,9 +118,9 @@ class Evaluation:
             done = sum(recording.finished for recording in recordings)
             self._run(file, len(clips), done, journal, watch, summarise, mistakes)
 
-    def _journal(self, file: RowFile, questions: object, options: object) -> Journal:
+    def _journal(self, file: RowFile, rows: int, questions: object, options: object) -> Journal:
         identity = identity_of(file, self._flags, questions, options)
-        return journal_in_cache(file, identity, resume=self._resume)
+        return journal_in_cache(replace(file, total=rows), identity, resume=self._resume)
 
     def _run(
         self,

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self, TextIO
 from typer import BadParameter
 
 from .._core.errors import D3Error
-from .._core.files import is_stream, replacing
+from .._core.files import STANDARD_INPUT, as_named, is_stream, replacing
 from .._tools.tables.writing import OTHER_WORKBOOKS, check_table_output, is_table
 from .terminal import complain, console, json_line, print_json
 
@@ -42,8 +42,9 @@ class Destination:
             raise BadParameter("--resume continues a file; name it with --output")
         if self.path and self.is_table:
             check_table_output(self.path)
-        elif self.path:
-            Results(self.path)
+        elif self.path and self.path != Path("-"):
+            with _naming(self.path):
+                _require_writable(self.path)
 
     @property
     def is_table(self) -> bool:
@@ -62,6 +63,14 @@ class Destination:
         return os.path.isfile(path) or not os.path.exists(path)  # noqa: PTH110, PTH113 (long names)
 
 
+def refuse_overwriting(output: Path, inputs: Iterable[str], flag: str = "--output") -> None:
+    for name in inputs if os.path.isfile(output) else ():  # noqa: PTH113 (long names)
+        with suppress(OSError, ValueError, AttributeError):  # no such file, or no standard input
+            read = os.fstat(sys.stdin.fileno()) if name == STANDARD_INPUT else as_named(name).stat()
+            if os.path.samestat(read, output.stat()):
+                raise BadParameter(f"{flag} would overwrite {output}, which is an input")
+
+
 class Results:
     """Lines of JSON, for a file or standard output. Each is flushed, so a run that stops keeps it.
 
@@ -71,15 +80,12 @@ class Results:
     def __init__(self, path: Path | None) -> None:
         self._path = None if path == Path("-") else path
         self._file: TextIO | None = None
-        if self._path:
-            with self._naming_the_file():
-                self._require_writable(self._path)
 
     def write(self, result: object) -> None:
         if self._path is None:
             print_json(result)
             return
-        with self._naming_the_file():
+        with _naming(self._path):
             line = json_line(result) + "\n"
             if self._file is None and _is_ordinary_file(self._path):
                 with replacing(self._path) as draft:
@@ -92,7 +98,7 @@ class Results:
     def start_with(self, results: Iterable[object]) -> None:
         """Replace the file, at one stroke, with the results of an earlier run."""
         assert self._path and not self._file
-        with self._naming_the_file():
+        with _naming(self._path):
             with replacing(self._path) as draft, draft.open("w", encoding="utf-8") as file:
                 file.writelines(f"{json_line(result)}\n" for result in results)
             self._file = self._path.open("a", encoding="utf-8")
@@ -102,25 +108,26 @@ class Results:
 
     def __exit__(self, *error: object) -> None:
         if self._file:
-            with self._naming_the_file():
+            with _naming(self._path):
                 self._file.close()
 
-    @staticmethod
-    def _require_writable(path: Path) -> None:
-        """Find out now, and not after the model has loaded."""
-        if not path.is_fifo():  # whose reader would take a trial for the end
-            existed = os.path.lexists(path)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("a").close()
-            if not existed:
-                path.unlink()
 
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise D3Error(f"cannot write {self._path}: {error.strerror}") from None
+def _require_writable(path: Path) -> None:
+    """Find out now, and not after the model has loaded."""
+    if not path.is_fifo():  # whose reader would take a trial for the end
+        existed = os.path.lexists(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
+        if not existed:
+            path.unlink()
+
+
+@contextmanager
+def _naming(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise D3Error(f"cannot write {path}: {error.strerror}") from None
 
 
 def _is_ordinary_file(path: Path) -> bool:

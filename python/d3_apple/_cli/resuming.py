@@ -62,7 +62,11 @@ def _model_mark(flags: ModelFlags) -> object:
 
 def loaded_mark(model: "Model") -> object:
     info = info_of(model)
-    return [getattr(model, name, None) for name in ("name", "_traits")], info.dtype
+    return (
+        [getattr(model, name, None) for name in ("name", "_traits")],
+        info.dtype,
+        info.calibration,
+    )
 
 
 def file_mark(name: str | Path, *, whole: bool = False) -> str | None:

@@ -46,6 +46,7 @@ def save(content, name="rows.csv"):
         'id\ttext\r007\t"yes, late\nagain"\r-5\t=no\r',
         'id, text\n007, "yes, late\nagain"\n-5, =no\n',
         f"Tickets\n\n{CLEAN}",
+        f"```csv\n{CLEAN}```\n",
         f"Tickets,\n,\n{CLEAN},\n\n",
         'Tickets, March\nid;text\n007;"yes, late\nagain"\n;\n-5;=no\n',
         ',id,text,\n,007,"yes, late\nagain",\n,-5,=no,\n',
@@ -96,6 +97,7 @@ def test_what_a_row_asks_about(ask, echo, content, flags, states):
         (CLEAN, ["-o", "out.xls"], "name it .xlsx"),
         (CLEAN, ["--resume"], "name it with --output"),
         (CLEAN, ["rows.csv"], "give one table"),
+        (CLEAN, ["--noul", "Is", "it", "late?"], "quote questions"),
         pytest.param(f"a\n{'a' * 40_000}\n", ["-o", "o.xlsx"], "line 2: a cell is over", id="huge"),
     ],
 )
@@ -180,9 +182,10 @@ def test_a_workbook_as_people_make_it(ask, echo):
     cells = openpyxl.load_workbook("out.xlsx").active[2]
     assert [c.value for c in cells] == [42, datetime.datetime(2026, 3, 1), 2.5, "=yes", 0.75, None]
     assert [cell.number_format for cell in cells[:2]] == ["00000", "d/m/yy"]
-    ask("in.xlsx", "--sheet", "tickets", *OUT)
+    ask("in.xlsx", *OUT)
     assert read_table("out.csv")[1][:4] == ["00042", "2026-03-01", "2.5", "'=yes"]
     assert echo.states[1] == {"zip": "00042", "day": "2026-03-01", "sum": "2.5", "Text": "=yes"}
+    assert "is empty" in ask("in.xlsx", "--sheet", "notes").err
     assert "it has 'Notes', 'Tickets'" in ask("in.xlsx", "--sheet", "May").err
     assert "is damaged" in ask(save("text", "bad.xlsx")).err
 
@@ -235,7 +238,7 @@ def test_requests_become_a_table_and_a_table_json(ask, d3):
         ("Title\n\nid;text\n1;a\n", ["-"], [{"id": "1", "text": "a"}]),
         ("text\na\nb\n", TEXT, ["a", "b"]),
         ("text\na\n", OUT, [{"text": "a"}]),
-        ("One line.\n", OUT, ["One line."]),
+        ("[urgent] One line.\n", OUT, ["[urgent] One line."]),
         ("id,text\n1,a\n", ["--state-file", "-"], ["id,text\n1,a"]),
         ("Hi,\r\nit is late, again\r\n", [], ["Hi,\nit is late, again"]),
         ('{"state": "a"}\n{"state": "b"}\n', [], ['{"state": "a"}\n{"state": "b"}']),
@@ -245,6 +248,11 @@ def test_requests_become_a_table_and_a_table_json(ask, d3):
 def test_what_is_piped_in(ask, echo, pipe, content, flags, states):
     pipe(content.encode())
     assert (ask(*flags).status, echo.states) == (0, states)
+
+
+def test_what_is_redirected_in_is_not_overwritten(ask, pipe):
+    pipe(CLEAN.encode())
+    assert "would overwrite" in ask("-o", "piped").err
 
 
 @pytest.fixture

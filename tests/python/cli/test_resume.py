@@ -247,7 +247,7 @@ def test_a_writer_that_waits_for_each_answer_gets_it(d3, monkeypatch, model):
                 print('{"state": "0"}\n' * count, end="", file=fifo, flush=True)
                 waited.extend(answers.acquire(timeout=60) for _ in range(count))
 
-    (writer := threading.Thread(target=converse)).start()
+    (writer := threading.Thread(target=converse, daemon=True)).start()
     assert d3("ask", "rows.jsonl", "--noul", "?", "--model", model).status == 0
     writer.join()
     assert waited == [True] * 4

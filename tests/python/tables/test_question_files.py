@@ -28,6 +28,7 @@ def test_the_forms_of_a_file(tmp_path, text):
     ("text", "words"),
     [
         ("", "must map ids to questions"),
+        ("a: ''", "question 'a' is empty"),
         ("- Late?", "must map ids to questions"),
         ("type: noul\ninstructions: Late?", "'type' is not a question's id"),
         ("a: One?\na: Two?", "line 2: the key 'a' appears twice"),

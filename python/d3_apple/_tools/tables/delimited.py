@@ -35,6 +35,7 @@ def read_delimited(
     """`lines` keep their own endings. The `wanted` columns help to find the header."""
     csv.field_size_limit(sys.maxsize)
     text, delimiters = Spool[str](), list(dict.fromkeys(usual + _DELIMITERS))
+    is_fenced = False
     for number, line in enumerate(lines, start=1):
         try:
             checked_text(line)
@@ -42,7 +43,8 @@ def read_delimited(
             raise RequestError(f"{name}, line {number}: {error}") from None
         if number == 1 and (told := SEPARATOR_LINE.match(line)):
             delimiters, line = [told[1]], "\n"
-        text.append(line)
+        is_fenced = line.startswith("```") if number == 1 else is_fenced  # as copied from Markdown
+        text.append("\n" if is_fenced and (number == 1 or line.strip() == "```") else line)
     layouts = {delimiter: _layout(name, text, delimiter, wanted) for delimiter in delimiters}
     delimiter = max(layouts, key=layouts.__getitem__)
     layout = layouts[delimiter]

@@ -7,6 +7,7 @@ from ..._core.errors import RequestError, naming
 from ..._core.files import read_text, source_name
 from ..._core.limits import Limits
 from ..._core.questions import as_text
+from .cells import is_empty
 from .json_text import TextError, json_values
 from .request import Request, check_spelling
 
@@ -48,6 +49,8 @@ def _documents(text: str, suffix: str, limits: Limits) -> list[Any]:
 
 def _spelt_out(key: str, question: object) -> object:
     """Text alone is a noul, and a choice may list options that have no descriptions."""
+    if is_empty(question):
+        raise RequestError(f"question {key!r} is empty")
     if isinstance(question, str) and key not in ("type", "instructions"):
         return {"type": "noul", "instructions": question}
     if not isinstance(question, dict):

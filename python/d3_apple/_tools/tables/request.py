@@ -97,7 +97,8 @@ def make_request(
         (*_media(fields, "videos", folder), *added.videos),
     )
     check_value(request.state, "the state", limits)
-    request.question_errors(limits)  # raises what is wrong with the questions as a whole
+    if fields.get("questions"):  # The added ones are the same in every row, and the caller's.
+        request.question_errors(limits)  # raises what is wrong with the questions as a whole
     return request
 
 

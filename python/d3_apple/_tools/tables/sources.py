@@ -25,6 +25,7 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 _HEAD_CHARACTERS = 2**16
 _TITLE_LINES = 4
 _YAML_START = re.compile(r"""---|[%#]|- |["']?[\w-]+["']?\s*:(\s|$)""")
+_JSON_START = re.compile(r"\{|\[\s*(\{|\Z)")
 _BINARY_START = ("PK\x03\x04", "PAR1\x15")
 _LINE_END = re.compile(r"\r\n?\Z")
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -44,14 +45,14 @@ class Text:
         for line in lines:
             head.append(line)
             # A writer of JSON Lines may be waiting for answers.
-            is_json = not size and line.lstrip().startswith(("{", "["))
+            is_json = not size and _JSON_START.match(line.lstrip())
             if is_json or (size := size + len(line.strip())) >= _HEAD_CHARACTERS:
                 break
         return cls(source, "".join(head).lstrip(), itertools.chain(head, lines))
 
     @property
     def is_json(self) -> bool:
-        return self.head.startswith(("{", "["))
+        return bool(_JSON_START.match(self.head))
 
     @property
     def is_csv(self) -> bool:

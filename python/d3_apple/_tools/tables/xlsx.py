@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
@@ -32,7 +32,7 @@ _CREATED = datetime.datetime(2000, 1, 1)  # so that the same rows make the same 
 
 
 def read_workbook(source: str, wanted: Collection[str], sheet: str | None) -> Table:
-    """The `sheet`, or else the first one with the `wanted` columns, or else with anything."""
+    """The `sheet`, or else the first that has the `wanted` columns, or else is not a note."""
     require_library("openpyxl", "XLSX")
     with ExitStack() as cleanup:
         cleanup.enter_context(_reading(source))
@@ -44,12 +44,18 @@ def read_workbook(source: str, wanted: Collection[str], sheet: str | None) -> Ta
         }
         if not heads:
             raise RequestError(f"{source} is empty")
-        suited = (t for t, head in heads.items() if any(has_columns(r.cells, wanted) for r in head))
-        title = next(suited, next(iter(heads)))
+        title = max(heads, key=lambda title: _suitability(heads[title], heads.values(), wanted))
         if others := ", ".join(repr(other) for other in heads if other != title):
             message = f"{source}: only the sheet {title!r} is read; --sheet picks {others}"
             warnings.warn(message, D3Warning, stacklevel=1)
         return table_of(source, book.records(title), header_place(heads[title], wanted))
+
+
+def _suitability(
+    head: list[Record], heads: Iterable[list[Record]], wanted: Collection[str]
+) -> tuple[bool, bool]:
+    is_note = all(extent(row.cells) == 1 for row in head) and len(head) < max(map(len, heads))
+    return any(has_columns(row.cells, wanted) for row in head), not is_note
 
 
 @contextmanager
