@@ -18,7 +18,7 @@ from .settings import WHOLE, Box, Settings, as_box, region
 from .trigger import TOLERANCE
 from .window import FrameWindow, SlidingWindow
 
-WINDOWS_AHEAD = 4  # that a recording decodes while the model works
+WINDOWS_AHEAD = 4  # that a recording prepares while the model works
 # Frames that would take more than this while they wait are resized at once instead.
 _WAITING_BYTES = 192 * 2**20
 

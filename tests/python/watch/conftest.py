@@ -14,7 +14,9 @@ def no_thread_outlives_its_test():
     faulthandler.dump_traceback_later(5 * PATIENCE, exit=True, file=2)
     yield
     for thread in threading.enumerate():
-        if thread.name.startswith(("d3-source", "d3-relay", "d3-decode", "d3-look", "d3-sink")):
+        if thread.name.startswith(
+            ("d3-source", "d3-relay", "d3-decode", "d3-sample", "d3-look", "d3-sink")
+        ):
             thread.join(PATIENCE)
             assert not thread.is_alive()
     faulthandler.cancel_dump_traceback_later()

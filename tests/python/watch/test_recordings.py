@@ -1,10 +1,14 @@
 """Files, and files on a web server."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from d3_apple import D3Warning, LimitError, Limits, MediaError, ModelInfo, watch
+from d3_apple._core.jobs import check_wanted
 from d3_apple._media.capture import Reader, open_frames
 from support.media import BLUE, MEDIA, RED, animation, corners, distance, write_clip
 from support.watching import RULES, changes, file_server, solid
@@ -48,6 +52,13 @@ def test_each_slot_gets_the_frame_on_screen(model, monkeypatch, name):
     assert fitted == [stamps[stamps - stamps[0] <= time + 0.001][-1] for time in times]
     assert times == pytest.approx(np.arange(len(times)) / 5)
     assert times[-1] == pytest.approx(stamps[-1] - stamps[0], abs=0.2)
+
+
+def test_held_frames_do_not_cost_the_conversion_of_all_the_steady_ones(model, monkeypatch):
+    calls, retrieve = [], Reader.retrieve
+    monkeypatch.setattr(Reader, "retrieve", lambda video: calls.append(1) or retrieve(video))
+    times_of(model, MEDIA / "vfr.mp4")  # 120 frames in 2 s, then 16 in 8 s
+    assert len(calls) < 30
 
 
 @pytest.mark.parametrize("name", ["rot90.mov", "hflip.mov"])
@@ -117,6 +128,26 @@ def test_a_rule_that_is_active_at_the_end_gets_no_end(model, tmp_path):
 def test_a_file_that_is_cut_short_says_so(model):
     with pytest.warns(D3Warning, match=r"cut_short\.mp4: the file is damaged or cut short"):
         assert times_of(model, MEDIA / "cut_short.mp4")
+
+
+def test_leaving_early_does_not_wait_for_the_next_window(model, red_clip, monkeypatch):
+    calls, is_waiting, retrieve = [], threading.Event(), Reader.retrieve
+
+    def slow(video):
+        """A frame on the way to the second window takes 20 s, unless it is abandoned."""
+        calls.append(1)
+        for _ in range(2000 * (len(calls) == 9)):
+            is_waiting.set()
+            check_wanted()
+            time.sleep(0.01)
+        return retrieve(video)
+
+    monkeypatch.setattr(Reader, "retrieve", slow)
+    events = watch(model, red_clip, RULES, looks=True, step=5)
+    next(events)
+    assert is_waiting.wait(60)
+    events.close()
+    assert len(calls) == 9
 
 
 def test_leaving_early_stops_the_decoder(model, red_clip):

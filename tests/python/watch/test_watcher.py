@@ -156,6 +156,13 @@ def test_a_small_thing_in_one_frame_is_not_still_unless_it_is_masked(model, mask
     assert [look["time"] for look in looks if look["time"] > 25][:3] == times
 
 
+@pytest.mark.parametrize("pushes", range(2, 9))
+def test_the_gate_sees_a_thing_go_after_a_long_gap_in_the_frames(model, pushes):
+    watcher = Watcher(model, {"red": Rule("Red?", hold=1)}, skip_still=600)
+    assert changes(push_all(watcher, [solid(BLUE)] * 40 + [solid(RED)] * pushes)) == ["start"]
+    assert changes(watcher.push(solid(BLUE), 60.5)) == ["end"]
+
+
 @pytest.mark.parametrize(("hold", "options", "resized"), [(5, {}, 48), (2, {"skip_still": 99}, 0)])
 def test_frames_of_looks_that_are_not_made_are_not_resized(
     model, monkeypatch, hold, options, resized
