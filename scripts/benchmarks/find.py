@@ -33,14 +33,15 @@ class Cost(NamedTuple):
     cpu_seconds: float
 
 
-def write_piece(path: Path, visits: list[Visit]) -> None:
+def write_piece(path: Path, visits: list[Visit], noise: int) -> None:
     rng = np.random.default_rng(0)
     coarse = rng.integers(90, 170, (HEIGHT // 20, WIDTH // 20), np.uint8)
     yard = np.dstack([cv2.resize(coarse, (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)] * 3)
     scene = Scene(0, visits, (HEIGHT, WIDTH))
     command = (
         f"ffmpeg -v error -f rawvideo -pix_fmt rgb24 -s {WIDTH}x{HEIGHT} -r {RATE} -i - "
-        f"-vf format=yuv420p,noise=alls=4:allf=t -c:v libx264 -preset veryfast -b:v 2M -g 60"
+        f"-vf format=yuv420p,noise=alls={noise}:allf=t -c:v libx264 -preset veryfast -g 60 "
+        + ("-b:v 2M" if noise else "-crf 30")
     )
     with subprocess.Popen([*command.split(), path], stdin=subprocess.PIPE) as encoder:
         assert encoder.stdin
@@ -48,10 +49,10 @@ def write_piece(path: Path, visits: list[Visit]) -> None:
             encoder.stdin.write(scene.paint(yard.astype(np.uint8), index / RATE).tobytes())
 
 
-def write_footage(folder: Path, seconds: int) -> tuple[Path, float]:
+def write_footage(folder: Path, seconds: int, noise: int) -> tuple[Path, float]:
     """The file, and the time at which the piece with the visit begins."""
-    write_piece(folder / "quiet.mp4", [])
-    write_piece(folder / "visit.mp4", [VISIT])
+    write_piece(folder / "quiet.mp4", [], noise)
+    write_piece(folder / "visit.mp4", [VISIT], noise)
     pieces = ["quiet.mp4"] * (seconds // PIECE_SECONDS)
     pieces[middle := len(pieces) // 2] = "visit.mp4"
     (folder / "pieces.txt").write_text("".join(f"file {piece}\n" for piece in pieces))
@@ -86,9 +87,12 @@ def cost_of(work: Callable[[], None]) -> Cost:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=3600, help="length of the footage")
+    parser.add_argument(
+        "--noise", type=int, default=4, help="0 decodes fastest, so is the hardest case"
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        path, offset = write_footage(Path(folder), arguments.seconds)
+        path, offset = write_footage(Path(folder), arguments.seconds, arguments.noise)
         costs = {
             "grab()": cost_of(lambda: decode(path, convert=False)),
             "d3 find": cost_of(lambda: search(path, offset)),
