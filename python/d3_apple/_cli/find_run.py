@@ -48,6 +48,11 @@ def run_find(
     silence_opencv()
     search = Search(_files(videos, outputs.clips), rules, settings)
     writer = _Writer(search, outputs, MediaOptions(limits=flags.limits()))
+    if all(footage.problem for footage in search.footage):
+        # A mistyped name must neither download a model nor empty an earlier search's outputs.
+        for footage in search.footage:
+            complain(f"{footage.name}: {footage.problem}")
+        raise Exit(1)
     for name, rule in rules.items():
         if rule.cooldown or rule.every:
             complain(f"rule {name!r}: cooldown and every would hide spans, so a search has neither")

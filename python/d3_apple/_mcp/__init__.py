@@ -20,7 +20,7 @@ from .._core.jobs import Worker
 from .._model import Model
 from .access import Access, as_unicode
 from .schemas import DecideArguments, FindArguments, describe_tools
-from .tools import Progress, Tools
+from .tools import MOST_NOTES, Progress, Tools
 
 
 def make_server(tools: Tools) -> Server[Any]:
@@ -43,7 +43,7 @@ def make_server(tools: Tools) -> Server[Any]:
                     raise MCPError(types.INVALID_PARAMS, message)
         except D3Error as error:
             return types.CallToolResult(content=_texts(str(error)), is_error=True)
-        notes = (f"Warning: {warning}" for warning in dict.fromkeys(warnings))
+        notes = (f"Warning: {warning}" for warning in list(dict.fromkeys(warnings))[:MOST_NOTES])
         content = _texts(json.dumps(result, ensure_ascii=False), *notes)
         return types.CallToolResult(content=content, structured_content=result)
 

@@ -25,9 +25,9 @@ from .schemas import DecideArguments, FindArguments, Found, FoundSpan, Problem
 
 T = TypeVar("T")
 
+MOST_NOTES = 20  # problems, or warnings, in one result
 _SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_TO_UNWIND = 5.0
-_MOST_PROBLEMS = 20
 _QUESTION = "noul1"
 
 
@@ -133,11 +133,14 @@ class Tools:
 def _rules(call: FindArguments, settings: Settings) -> dict[str, Rule]:
     if not call.question and not call.rules:
         raise RequestError("say what to find, in `question` or `rules`")
+    tables = {
+        n: {"question": one} if isinstance(one, str) else one for n, one in call.rules.items()
+    }
     if not call.question:
-        return from_tables(call.rules)
+        return from_tables(tables)
     if _QUESTION in call.rules:
         raise RequestError(f"{_QUESTION} is the name of `question`'s rule; rename the other")
-    rules = from_tables({**call.rules, _QUESTION: {"question": call.question}})
+    rules = from_tables({**tables, _QUESTION: {"question": call.question}})
     return rules | {_QUESTION: held_by_one_frame(rules[_QUESTION], settings)}
 
 
@@ -172,6 +175,6 @@ def _found(search: Search, model: Model, most: int, progress: Progress) -> Found
         files=sum(one.is_finished for one in search.footage),
         seconds=round(sum(one.seconds for one in search.footage), 3),
         looks_skipped=search.looks["still"],
-        problems=problems[:_MOST_PROBLEMS],
+        problems=problems[:MOST_NOTES],
         problem_count=len(problems),
     )

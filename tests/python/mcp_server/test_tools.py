@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+import shutil
 import sys
 import threading
 
@@ -12,6 +13,7 @@ from d3_apple import CheckpointError
 from d3_apple._core.jobs import check_wanted
 from d3_apple._mcp import tools
 from d3_apple._sample import DEMO_IMAGE, DEMO_TEXT, MEDIA_QUESTIONS, TEXT_QUESTIONS
+from support.media import MEDIA
 from support.watching import PATIENCE, RedModel
 
 both_protocols = pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -93,6 +95,14 @@ def test_find_takes_rules_and_data_urls_and_stops_at_its_bound(call, home):
         (f"data URL ({number})", "red") for number in (1, 1, 2)
     ]
     assert found["truncated"]
+
+
+def test_find_searches_a_file_once_and_tells_what_its_decoder_warns_of(call, home):
+    shutil.copy(MEDIA / "alpha.webm", home / "shared")
+    arguments = {"videos": ["red.mp4", "."], "rules": {"red": "Red?"}}
+    result = call(RedModel(), "find", arguments)
+    assert result.structured_content["files"] == 2
+    assert "alpha.webm: OpenCV cannot read this video's transparency" in result.content[1].text
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,21 @@ def test_folders_and_globs_and_an_unreadable_file_that_costs_only_itself(find, f
     assert "2 of 5 files failed" in found.err
 
 
+def test_a_mistyped_name_loads_no_model_and_replaces_no_output(find, film, monkeypatch):
+    monkeypatch.setattr(ModelFlags, "load", lambda _: pytest.fail("the model was loaded"))
+    Path("spans.csv").write_text("earlier")
+    finished = find("porhc.mp4", "-o", "spans.csv")
+    assert (finished.status, finished.err) == (1, "d3: porhc.mp4: there is no such file\n")
+    assert Path("spans.csv").read_text() == "earlier"
+
+
+def test_a_file_named_twice_is_searched_once_and_its_clip_is_no_flag(find, film):
+    path = film(4, (0, 2), name="-door.mp4")
+    (row,) = rows(find(".", str(path), "--clips", "clips", "--json"))
+    assert (row["file"], repr(row["start"])) == ("-door.mp4", "0.0")
+    assert Path(row["clip"]).name == "door-00h00m00s-noul1.mp4"
+
+
 def test_progress_counts_all_the_footage(find, film, monkeypatch):
     monkeypatch.setattr(results, "_SECONDS_BETWEEN_LINES", 0)
     found = find(film(4, name="a.mp4"), film(4, name="b.mp4"))

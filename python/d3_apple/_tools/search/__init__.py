@@ -1,5 +1,6 @@
 """When does it happen, in hours of footage? A watch of each file, whose events become spans."""
 
+import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -32,13 +33,19 @@ class Footage:
     is_cut_short: bool = False
     problem: str | None = None
 
+    def fail(self, error: RequestError) -> None:
+        self.problem = str(error).removeprefix(f"{self.name}: ")
+
 
 class Search:
     def __init__(
         self, files: Iterable[tuple[str, Path]], rules: Mapping[str, Rule], settings: Settings
     ) -> None:
-        """`files` are the names to report, each with its path."""
-        self.footage = [Footage(name, path, _stated_seconds(path)) for name, path in files]
+        """`files` are the names to report, each with its path. A file's first name is kept."""
+        distinct: dict[str, tuple[str, Path]] = {}
+        for name, path in files:
+            distinct.setdefault(os.path.realpath(path), (name, path))
+        self.footage = [_opened(name, path) for name, path in distinct.values()]
         self.total_seconds = sum(footage.stated_seconds for footage in self.footage)
         self.rules, self.settings = rules, settings
         self._tallies: list[Counter[Fate]] = []
@@ -51,13 +58,14 @@ class Search:
     def run(self, model: Model) -> Generator[Span | Footage | float, None, None]:
         """Each span as it ends, each file once done with, and the progress to `total_seconds`."""
         failures, before = RowFailures(), 0.0
-        for footage in self.footage:
+        yield from (one for one in self.footage if one.problem)  # now, and not hours from now
+        for footage in (one for one in self.footage if not one.problem):
             check_wanted()
             try:
                 with failures.row():
                     yield from self._through(model, footage, before)
             except RequestError as error:
-                footage.problem = str(error).removeprefix(f"{footage.name}: ")
+                footage.fail(error)
                 yield from self.cut_off()
             before += footage.stated_seconds
             yield before
@@ -88,8 +96,16 @@ class Search:
         yield from self.cut_off()
 
 
-def _stated_seconds(path: Path) -> float:
+def _opened(name: str, path: Path) -> Footage:
+    """With its stated length, or what is plainly wrong with it."""
     check_wanted()
-    with suppress(RequestError), plain_path(File(path).path) as plain, open_packets(plain) as video:
-        return video.header.seconds
-    return 0
+    footage = Footage(name, path)
+    try:
+        found = File(path, name).path
+    except RequestError as error:
+        footage.fail(error)
+        return footage
+    # Only OpenCV is asked, and it cannot open every animation.
+    with suppress(RequestError), plain_path(found) as plain, open_packets(plain) as video:
+        footage.stated_seconds = video.header.seconds
+    return footage

@@ -67,7 +67,8 @@ class Clips:
         source, rule = (re.sub(r"[^\w-]+", "_", str(text)) for text in (video, span.rule))
         minutes, seconds = divmod(int(span.start), 60)
         moment = f"{minutes // 60:02}h{minutes % 60:02}m{seconds:02}s"
-        stem = f"{source[-_LONGEST_NAME:]}-{moment}-{rule[:_LONGEST_NAME]}"
+        source = source[-_LONGEST_NAME:].lstrip("-") or "_"  # or commands would take it for a flag
+        stem = f"{source}-{moment}-{rule[:_LONGEST_NAME]}"
         paths = (self._folder / f"{stem}{f'-{n}' * (n > 1)}.mp4" for n in count(1))
         return next(path for path in paths if not os.path.lexists(path))
 

@@ -97,7 +97,7 @@ class SpanFinder:
     def _start(self, name: str, probability: float) -> None:
         outside, inside = self._turn(name)
         start = self._edge(name, self._triggers[name].on, inside, outside, is_start=True)
-        start = max(start or 0, self._last_end[name])
+        start = max(start or 0.0, self._last_end[name])
         self._open[name] = _Open(start, probability, self._recent[-1])
 
     def _end(self, name: str) -> None:

@@ -20,10 +20,8 @@ _PIN_WIDTH = 0.1  # of the timeline, as in the template
 
 class Report:
     def __init__(self, path: Path) -> None:
-        if path.suffix.lower() not in (
-            ".html",
-            ".htm",
-        ):  # It may be a video that a shell put there.
+        # It may be a video that a shell put there.
+        if path.suffix.lower() not in (".html", ".htm"):
             raise RequestError(f"--report takes a file ending in .html, not {path}")
         self._page = Page(path, __package__)
         self._spans = defaultdict[str, list[Span]](list)
