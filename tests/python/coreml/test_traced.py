@@ -59,12 +59,9 @@ def test_each_form_is_pytorchs(small_graph, weights, dtype):
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    folder, config = (
-        tmp_path_factory.mktemp("traced") / "model",
-        replace(TINY, layers="dA").config(),
-    )
-    write_random_checkpoint(folder, config, tokenizer=train_tokenizer(CORPUS))
-    return folder
+    config = replace(TINY, layers="dA", tower=(1, *TINY.tower[1:])).config()
+    folder = tmp_path_factory.mktemp("traced") / "model"
+    return write_random_checkpoint(folder, config, tokenizer=train_tokenizer(CORPUS))
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from torch.nn.functional import gelu, layer_norm, linear, pad, silu, softplus
 from d3_apple._backends.coreml.tools import import_coremltools
 
 ct = import_coremltools()
-CHUNK = 32
+CHUNK = 64
 
 
 class Weights(nn.Module):
@@ -177,9 +177,7 @@ def in_int8(graph):
     """Each learned matrix, with a scale for each row."""
     optimize = ct.optimize.coreml
     by_row = optimize.OpLinearQuantizerConfig(mode="linear_symmetric", granularity="per_channel")
-    weights = optimize.get_weights_metadata(graph)
-    learned = [name for name in weights if "proj" in name]
-    config = optimize.OptimizationConfig(op_name_configs=dict.fromkeys(learned, by_row))
+    config = optimize.OptimizationConfig(op_type_configs={"linear": by_row})
     return optimize.linear_quantize_weights(graph, config)
 
 
