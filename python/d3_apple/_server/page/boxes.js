@@ -52,9 +52,12 @@ function draw() {
     // The picture is centred in its element, with bands on two sides.
     const scale = Math.min(media.clientWidth / wide, media.clientHeight / high);
     const [width, height] = [wide * scale, high * scale];
+    const top = (media.clientHeight - height) / 2 + box.top * height;
+    // The label stands above the box, where it hides none of a small one, if there is room.
+    outline.classList.toggle("at-top", top < outline.firstChild.offsetHeight);
     Object.assign(outline.style, {
       left: `${(media.clientWidth - width) / 2 + box.left * width}px`,
-      top: `${(media.clientHeight - height) / 2 + box.top * height}px`,
+      top: `${top}px`,
       width: `${(box.right - box.left) * width}px`,
       height: `${(box.bottom - box.top) * height}px`,
     });
