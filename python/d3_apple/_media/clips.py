@@ -22,11 +22,11 @@ from .sampling import (
     Choice,
     choose_by_header,
     choose_in_file,
-    choose_windows,
     length_of,
     on_screen,
     rising,
     warn_if_thinned,
+    windows_at,
 )
 from .sources import Source
 from .video_files import NOTABLE_SECONDS, VideoFile, cut_short, undecodable
@@ -79,17 +79,13 @@ class Clip:
 
     def decode_windows(self, rates: Collection[int]) -> dict[int, list[Visual]]:
         """All of the video, at each of these numbers of frame pairs a second."""
-
-        def choose(times: list[float]) -> tuple[dict[int, list[Choice]], set[int]]:
-            chosen = {rate: choose_windows(*self._timing(times), rate) for rate in rates}
-            return chosen, {n for each in chosen.values() for one in each for n in one.indices}
-
-        header, (_, wanted) = self._header, choose(self._forecast)
+        header, (_, wanted) = self._header, windows_at(*self._timing(self._forecast), rates)
         size = self._options.size(partial(frame_size, header.height, header.width, MIN_FRAMES))
         frames, times = self._read(wanted, size)
         if not times:
             raise undecodable(header.codec)
-        chosen, needed = choose(times[: len(self._forecast)])  # The limits were held to that.
+        foreseen = times[: len(self._forecast)]  # The limits were held to that.
+        chosen, needed = windows_at(*self._timing(foreseen), rates)
         if missed := needed - wanted:
             frames |= self._read(missed, size)[0]
         windows = {

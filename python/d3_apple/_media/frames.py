@@ -18,9 +18,9 @@ from .sampling import (
     SAMPLE_RATE,
     Choice,
     choose_own,
-    choose_windows,
     length_of,
     warn_if_thinned,
+    windows_at,
 )
 from .sources import BYTES, is_encoded
 from .visuals import Visual, count_tokens, frame_size
@@ -56,8 +56,8 @@ class OwnFrames:
 
     def decode_windows(self, rates: Collection[int]) -> dict[int, list[Visual]]:
         """All of the video, at each of these numbers of frame pairs a second."""
-        chosen = {rate: choose_windows(*self._timing(), rate) for rate in rates}
-        frames = self.read({n for each in chosen.values() for one in each for n in one.indices})
+        chosen, indices = windows_at(*self._timing(), rates)
+        frames = self.read(indices)
         start = float(self.times[0])
         return {
             rate: [
@@ -66,6 +66,12 @@ class OwnFrames:
             ]
             for rate, each in chosen.items()
         }
+
+    def needed(self, rates: Collection[int]) -> Sequence[int]:
+        """The frames that may be read, in the whole video or in its windows at these rates."""
+        if 2 * max(rates) * self.seconds >= len(self.times):  # It may be far too long to plan.
+            return range(len(self.times))
+        return sorted({*self._choice.indices, *windows_at(*self._timing(), rates)[1]})
 
     def read(self, indices: Iterable[int]) -> dict[int, Pixels]:
         """These frames, at the size that they have in a window."""

@@ -1,6 +1,6 @@
 """Which frames of a video the model sees, and the times they are labelled with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -120,6 +120,14 @@ def choose_windows(
         places += places[-1:] * max(MIN_FRAMES - len(places), len(places) % 2)
         windows.append(chosen.at(places))
     return windows
+
+
+def windows_at(
+    times: Sequence[float], rate: float, end: float | None, rates: Iterable[int]
+) -> tuple[dict[int, list[Choice]], set[int]]:
+    """The windows at each of these numbers of pairs a second, and the frames in them all."""
+    chosen = {pairs: choose_windows(times, rate, end, pairs) for pairs in rates}
+    return chosen, {index for each in chosen.values() for one in each for index in one.indices}
 
 
 def _is_steady(times: Sequence[float], rate: float, end: float | None) -> bool:

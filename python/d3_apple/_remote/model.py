@@ -107,8 +107,8 @@ class RemoteModel(Model):
         """Reads the state and media now, since a caller may go on to reuse their buffers."""
         parsed = parse_questions(questions, self._limits, self.info.question_types)
         check_value(state, "the state", self._limits)
-        whole = any(isinstance(item, Target) and item.is_in_video for item in parsed.values())
-        uploads = Uploads(images, videos, self._limits, self._served, every_frame=whole)
+        rates = {one.rate for one in parsed.values() if isinstance(one, Target) and one.is_in_video}
+        uploads = Uploads(images, videos, self._limits, self._served, rates)
         # As the prompt's own text, so that no server can rewrite JSON or find media in it.
         shared = {"model": self.name, "state": "" if state is None else as_text(state)}
         return partial(self._ask, parsed, shared, uploads, self._in_flight.pool_for(images, videos))

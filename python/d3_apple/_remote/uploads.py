@@ -7,7 +7,7 @@ and frames go without loss, at the size the model sees.
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -39,12 +39,12 @@ _VIDEO_TYPES = {(0, b"\x1a\x45\xdf\xa3"): "video/x-matroska", (8, b"qt  "): "vid
 
 
 class Uploads:
-    """With `every_frame`, a video goes unthinned, for questions that look all through it."""
+    """`rates` are those of the questions that look all through a video, which is not thinned."""
 
     def __init__(
-        self, images: object, videos: object, limits: Limits, served: Served, *, every_frame: bool
+        self, images: object, videos: object, limits: Limits, served: Served, rates: Collection[int]
     ) -> None:
-        self._served, self._every_frame = served, every_frame
+        self._served, self._rates = served, rates
         self._options = MediaOptions(
             served.info.max_pixels, limits=limits, backend_pixels=served.info.backend_pixels
         )
@@ -88,16 +88,16 @@ class Uploads:
     def _video(self, value: Any, name: str) -> object:
         if is_encoded(value):
             content = self._read(resolve(value, self._options.limits))
-            as_it_is = self._served.is_ours or self._every_frame
+            as_it_is = self._served.is_ours or self._rates
             if as_it_is or not (visual := self._decoded_if_unusual(content, name)):
                 return _data_url(_type_of(content, _VIDEO_TYPES) or "video/mp4", content)
         elif isinstance(value, Video | Sequence) or is_array(value):
             video = value if isinstance(value, Video) else Video(value)
             own = OwnFrames(video, name, self._options)
-            if not self._every_frame:
+            if not self._rates:
                 visual = own.decode()
             elif self._served.is_ours:
-                return {"frames": self._all_frames(own), "timestamps": own.times.tolist()}
+                return {"frames": self._needed_frames(own), "timestamps": own.times.tolist()}
             else:
                 frames = list(own.read(range(len(own.times))).values())
                 visual = pair_up(frames, own.times.tolist())
@@ -114,15 +114,16 @@ class Uploads:
             "timestamps": np.repeat(visual.times or (), 2).tolist(),
         }
 
-    def _all_frames(self, video: OwnFrames) -> list[str]:
-        frames, size, limits = [], 0, self._options.limits
-        for start in range(0, len(video.times), MAX_FRAMES):
-            for frame in video.read(range(len(video.times))[start : start + MAX_FRAMES]).values():
-                frames.append(_png(frame))
-                if (size := size + len(frames[-1])) > limits.body_bytes:
-                    raise over_limit(
-                        limits, "body_bytes", f"the frames take {size:,} bytes or more"
-                    )
+    def _needed_frames(self, video: OwnFrames) -> list[str]:
+        """The others go empty. The server chooses as we do, and opens only what it chose."""
+        frames, size, limits = [""] * len(video.times), 0, self._options.limits
+        needed = video.needed(self._rates)
+        for start in range(0, len(needed), MAX_FRAMES):
+            for index, frame in video.read(needed[start : start + MAX_FRAMES]).items():
+                frames[index] = _png(frame)
+                if (size := size + len(frames[index])) > limits.body_bytes:
+                    found = f"the frames take {size:,} bytes or more"
+                    raise over_limit(limits, "body_bytes", found)
         return frames
 
     def _decoded_if_unusual(self, content: bytes, name: str) -> Visual | None:
