@@ -68,20 +68,21 @@ def parse_questions(
     return parsed
 
 
-def _parse_any(
-    question: object, limits: Limits, types: Collection[str] | None
-) -> Question | Target:
-    if not isinstance(question, Mapping) or _given_type(question, limits) not in TARGET_TYPES:
-        return parse_question(question, limits)
-    if types is not None and question["type"] not in types:
-        kind = as_text(question["type"])
-        raise RequestError(f"this model does not answer {kind} questions; d3-turbo and d3-ultra do")
+def _parse_any(question: Any, limits: Limits, types: Collection[str] | None) -> Question | Target:
+    kind = question.get("type") if isinstance(question, _MAPPINGS) else None
+    if not isinstance(kind, str) or kind not in TARGET_TYPES:
+        return parse_question(question, limits, types or OPTION_TYPES)
+    if types is not None and kind not in types:
+        lacks = f"this model does not answer {as_text(kind)} questions"
+        raise RequestError(f"{lacks}; d3-turbo and d3-ultra do")
     for name in ("instructions", "at", "rate"):
         check_value(question.get(name), name, limits)
     return parse_target(question)
 
 
-def parse_question(question: object, limits: Limits) -> Question:
+def parse_question(
+    question: object, limits: Limits, types: Collection[str] = OPTION_TYPES
+) -> Question:
     """One question with options, or a `RequestError` in the reference runtime's words."""
     if not isinstance(question, Mapping):
         raise RequestError("a question is an object with a type")
@@ -90,7 +91,8 @@ def parse_question(question: object, limits: Limits) -> Question:
     if kind in TARGET_TYPES:
         raise _has_no_options(kind)
     if kind not in ("choice", "noul", "score"):
-        raise RequestError(f"unsupported question type {kind!r} (choice, noul or score)")
+        *others, last = types
+        raise RequestError(f"unsupported question type {kind!r} ({', '.join(others)} or {last})")
     check_value(instructions, "instructions", limits)
     check_value(criteria, "criteria", limits)
     options = {"choice": _choices, "noul": _yes_or_no, "score": _levels}[kind](criteria)

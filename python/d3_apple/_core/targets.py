@@ -1,5 +1,6 @@
 """The questions that ask where something is: `box`, in one image or moment, and `track`."""
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -42,9 +43,11 @@ def parse_target(question: Mapping[str, Any]) -> Target:
     if not isinstance(instructions, str) or not instructions.strip():
         raise RequestError(f"a {kind} question needs instructions: a text that says what to find")
     if at is not None and not _is_within(at, 0, 1e12):
-        raise RequestError(f"at must be a number of seconds, from 0 up, not {at!r}")
+        raise RequestError(f"at must be a number of seconds, from 0 up, not {reprlib.repr(at)}")
     if rate is not None and not (_is_within(rate, 1, 1000) and rate == int(rate)):
-        raise RequestError(f"rate must be a whole number of boxes a second, not {rate!r}")
+        raise RequestError(
+            f"rate must be a whole number of boxes a second, not {reprlib.repr(rate)}"
+        )
     return Target(
         kind,
         str.__str__(instructions),  # a `(str, Enum)` member would print its name

@@ -119,7 +119,7 @@ class LocalModel(Model):
         for key, asked in prepared.asked.items():
             if asked.scenes:
                 raise RequestError(f"question {key!r}: layers are not reported for a video's boxes")
-        [scene], suffixes = prepared.passes(), [one.suffixes[0] for one in prepared.asked.values()]
+        [scene], suffixes = prepared.passes, [one.suffixes[0] for one in prepared.asked.values()]
         forward = partial(self.runner.forward, prepared, suffixes, scene=scene, layers=layers)
         states = self.scheduler.call(forward).layers
         return {

@@ -20,6 +20,8 @@ Knots: TypeAlias = Sequence[tuple[float, float]]
 
 _PLACES = (np.arange(EDGE_STEPS) + 0.5) / EDGE_STEPS
 _ENOUGH_OVERLAP = 0.5
+# A video that is trimmed to a length may run a frame over it, and this adds no frame to a window.
+_SPARE_SECONDS = 0.2
 # 512 points spread evenly over the unit cube of four edges, from the root of x**5 = x + 1.
 _ROOT = 1.1673039782614187
 _QUANTILES = (0.5 + np.outer(_ROOT ** -np.arange(1.0, 5), np.arange(1, 513))) % 1
@@ -38,7 +40,7 @@ def check_target(target: Target, images: int, plan: MediaPlan, model: SystemOne)
     if target.type == "track" and target.rate not in model.track_rates:
         rates = " or ".join(map(str, model.track_rates))
         raise RequestError(f"this model tracks at a rate of {rates} a second, not {target.rate}")
-    if (seconds := plan.video_seconds()) > (most := model.box_video_max_seconds) + 1e-6:
+    if (seconds := plan.video_seconds()) > (most := model.box_video_max_seconds) + _SPARE_SECONDS:
         raise RequestError(
             f"the video lasts {math.ceil(seconds * 10) / 10} s, and this model gives {kind} "
             f"in at most {most:g} s; trim the video"
@@ -52,6 +54,8 @@ def moments_of(target: Target, windows: Sequence[Scene]) -> list[tuple[Scene, fl
         return moments
     if at > (last := moments[-1][1]) + 1:
         raise RequestError(f"at is {at:g} s, but the video's last moment is at {last:.1f} s")
+    if at < (first := moments[0][1]) - 1:
+        raise RequestError(f"at is {at:g} s, but the video's first moment is at {first:.1f} s")
     return [min(moments, key=lambda moment: abs(moment[1] - at))]
 
 

@@ -1,8 +1,9 @@
 """Everything before the model: checking a request, decoding its media and building prompts."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from .._checkpoints.config import Decision
 from .._core.errors import RequestError
@@ -20,6 +21,8 @@ from .prompts.builder import PromptBuilder, Text
 
 _PLACEHOLDER = "the state or question contains a literal image or video placeholder token"
 _LISTED = "; this model lists all the questions in each prompt, so asking fewer shortens it"
+
+T = TypeVar("T")
 
 
 class _TooLong(RequestError):
@@ -47,63 +50,64 @@ class Preparer:
     ) -> Prepared:
         """With `marks`, the last so many images are shown only where a question has their mark."""
         limits, prepared = self.media.limits, Prepared()
-        with prepared.stage("prepare"):
+        stage = prepared.stage  # Its revisions share its `seconds`.
+        with stage("prepare"):
             parsed = parse_questions(questions, limits, self.decision.question_types)
             check_value(state, "the state", limits)
-            prepared.questions = {
-                key: Asked(item, ()) if isinstance(item, Question | Target) else item
-                for key, item in parsed.items()
-            }
-        with prepared.stage("decode"):
+        with stage("decode"):
             plan = plan_media(images, videos, self.media)
         with plan:
-            with prepared.stage("prepare"):
+            with stage("prepare"):
                 valid = [item for item in parsed.values() if isinstance(item, Question)]
-                prepared.temperature = self.decision.temperature_for(len(valid))
                 header = valid if self.decision.prompt_layout and not plan.tokens else ()
                 text = self.builder.state(state, limits.prompt_tokens, header)
                 inline, hint = InlineImages(marks, plan), _LISTED if header[1:] else ""
-                _revise(prepared, partial(self._worded, text, plan, inline), hint)
+                word = partial(self._worded, text, plan, inline)
+                worded = {
+                    key: item if isinstance(item, dict) else _attempt(word, item, item.type, hint)
+                    for key, item in parsed.items()
+                }
+                temperature = self.decision.temperature_for(len(valid))
+                prepared = Prepared(worded, None, temperature, prepared.seconds)
             if text is None or not prepared.asked:
                 return prepared
-            lengths = {
-                ids.tobytes(): text.prompt_tokens + inline.tokens_seen_by(asked.question) + len(ids)
-                for asked in prepared.asked.values()
-                for ids in asked.suffixes
-            }
-            self._check_total(lengths.values())
-            with prepared.stage("decode"):
+            self._foresee_total(prepared, text, inline)
+            with stage("decode"):
                 shared, own = inline.parted(plan.decode_images())
-            windows = self._set_scenes(prepared, text, shared, plan)
-        with prepared.stage("prepare"):
+                videos, windows = _decode_videos(prepared, plan)
+        with stage("prepare"):
+            whole = None if videos is None else self._scene(text, shared + videos)
+            prepared = replace(prepared, scene=whole)
             if own:
-                _revise(prepared, partial(self._with_images, text, prepared.scene, inline, own))
+                prepared = _revised(prepared, partial(self._with_images, text, whole, inline, own))
             if windows:
-                _revise(prepared, partial(self._in_windows, windows))
-                self._check_total(prepared.prompt_lengths())
+                scenes = {
+                    rate: [self._scene(text, [*shared, one], is_window=True) for one in each]
+                    for rate, each in windows.items()
+                }
+                prepared = _revised(prepared, partial(self._in_windows, scenes))
+                self._check_total(len(prepared.prompt_lengths()), prepared.tokens_for_limit)
             # Only now are the markers and timestamps around the media counted.
-            _revise(prepared, partial(self._within_reach, prepared))
-        with prepared.stage("decode"):
+            prepared = _revised(prepared, partial(self._within_reach, prepared))
+        with stage("decode"):
             for pair in prepared.pairs:
                 _ = pair.digest  # hashed here, while the model may be at another request
         return prepared
 
     def _worded(
-        self, text: Text | None, plan: MediaPlan, inline: InlineImages, asked: Asked
+        self, text: Text | None, plan: MediaPlan, inline: InlineImages, question: Question | Target
     ) -> Asked:
         """With its suffixes, though not yet a video's moments or its own images."""
-        question = asked.question
         if isinstance(question, Target):
             check_target(question, inline.images_seen_by(question), plan, self.decision.systemone)
-            asked = replace(asked, reads=self.builder.reads(question))
-        asked = replace(asked, suffixes=tuple(map(self._suffix, self._orders(question))))
+        suffixes = tuple(map(self._suffix, self._orders(question)))
         if text is None:
             raise self._over_limit("the prompt has too many tokens")
-        if plan.tokens and any(self.builder.holds_placeholder(text, ids) for ids in asked.suffixes):
+        if plan.tokens and any(self.builder.holds_placeholder(text, ids) for ids in suffixes):
             raise RequestError(_PLACEHOLDER)
         prefix = inline.tokens_seen_by(question) + text.prompt_tokens
-        self._check_length(prefix + max(map(len, asked.suffixes)))
-        return asked
+        self._check_length(prefix + max(map(len, suffixes)))
+        return Asked(question, suffixes, self.builder.reads(question))
 
     def _orders(self, question: Question | Target) -> list[Question | Target]:
         if self.permutation_average and question.type == "choice" and question.keys[1:]:
@@ -116,26 +120,8 @@ class Preparer:
             raise self._over_limit("the prompt has too many tokens")
         return suffix
 
-    def _set_scenes(
-        self, prepared: Prepared, text: Text, images: list[Visual], plan: MediaPlan
-    ) -> dict[int, list[Scene]]:
-        """Decode what the questions need of the videos. Returns the windows at each rate."""
-        questions = [asked.question for asked in prepared.asked.values()]
-        rates = [one.rate for one in questions if isinstance(one, Target) and one.is_in_video]
-        needs_whole = len(rates) < len(questions)
-        with prepared.stage("decode"):
-            whole = images + plan.decode_videos() if needs_whole else None
-            windows = plan.decode_windows(set(rates)) if rates else {}
-        with prepared.stage("prepare"):
-            if whole is not None:
-                prepared.scene = Scene(self.builder.prefix(text, whole), whole)
-            return {
-                rate: [
-                    Scene(self.builder.prefix(text, visuals), visuals, is_window=True)
-                    for visuals in ([*images, window] for window in each)
-                ]
-                for rate, each in windows.items()
-            }
+    def _scene(self, text: Text, visuals: Sequence[Visual], *, is_window: bool = False) -> Scene:
+        return Scene(self.builder.prefix(text, visuals), visuals, is_window)
 
     def _with_images(
         self,
@@ -171,9 +157,19 @@ class Preparer:
         self._check_length(max(len(scene.prefix.ids) + len(suffix) for scene, suffix in prompts))
         return asked
 
-    def _check_total(self, lengths: Collection[int]) -> None:
-        if sum(lengths) > self.media.limits.request_tokens:
-            found = f"the request's {len(lengths):,} prompts have at least {sum(lengths):,} tokens"
+    def _foresee_total(self, prepared: Prepared, text: Text, inline: InlineImages) -> None:
+        """Like prompts run once, unless they hold images of their own."""
+        lengths = {}
+        for key, asked in prepared.asked.items():
+            owner = key if inline.marks_in(asked.question) else None
+            prefix = text.prompt_tokens + inline.tokens_seen_by(asked.question)
+            for ids in asked.suffixes:
+                lengths[owner, ids.tobytes()] = prefix + len(ids)
+        self._check_total(len(lengths), sum(lengths.values()))
+
+    def _check_total(self, prompts: int, tokens: int) -> None:
+        if tokens > self.media.limits.request_tokens:
+            found = f"the request's {prompts:,} prompts have at least {tokens:,} tokens"
             raise over_limit(self.media.limits, "request_tokens", found)
 
     def _check_length(self, tokens: int) -> None:
@@ -190,16 +186,30 @@ class Preparer:
         return _TooLong(str(over_limit(self.media.limits, "prompt_tokens", found)))
 
 
-def _revise(prepared: Prepared, step: Callable[[Asked], Asked], too_long_hint: str = "") -> None:
-    """Take each question that still stands through a step. Its error becomes its answer."""
-    for key, asked in prepared.asked.items():
-        check_wanted()
-        try:
-            prepared.questions[key] = step(asked)
-        except RequestError as error:
-            is_long = isinstance(error, _TooLong)
-            prepared.questions[key] = FailedAnswer(
-                type=asked.question.type,
-                error="max_length_exceeded" if is_long else "invalid_question",
-                message=f"{error}{too_long_hint if is_long else ''}",
-            )
+def _decode_videos(
+    prepared: Prepared, plan: MediaPlan
+) -> tuple[list[Visual] | None, dict[int, list[Visual]]]:
+    """The videos whole, and the windows at each rate, as far as any question needs them."""
+    questions = [asked.question for asked in prepared.asked.values()]
+    rates = [one.rate for one in questions if isinstance(one, Target) and one.is_in_video]
+    whole = plan.decode_videos() if len(rates) < len(questions) else None
+    return whole, plan.decode_windows(set(rates)) if rates else {}
+
+
+def _revised(prepared: Prepared, step: Callable[[Asked], Asked]) -> Prepared:
+    """With each question that still stands taken through a step."""
+    revised = {key: _attempt(step, one, one.question.type) for key, one in prepared.asked.items()}
+    return replace(prepared, questions={**prepared.questions, **revised})
+
+
+def _attempt(
+    step: Callable[[T], Asked], question: T, kind: str, too_long_hint: str = ""
+) -> Asked | FailedAnswer:
+    """A question's error becomes its answer."""
+    check_wanted()
+    try:
+        return step(question)
+    except _TooLong as error:
+        return {"type": kind, "error": "max_length_exceeded", "message": f"{error}{too_long_hint}"}
+    except RequestError as error:
+        return {"type": kind, "error": "invalid_question", "message": str(error)}

@@ -1,9 +1,10 @@
 """A request that is ready for the model: its prompts, grouped by what they share."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from .._core.questions import Question
 from .._core.targets import Target
@@ -34,21 +35,21 @@ class Asked:
 
     question: Question | Target
     suffixes: tuple[Ints, ...]
+    reads: tuple[int, ...]  # the tokens whose states hold the answer, from the prompt's end
     scenes: tuple[Scene, ...] = ()  # one for each suffix, unless all follow the request's own
     moments: tuple[float, ...] = ()
-    reads: tuple[int, ...] = (-1,)  # the tokens whose states hold the answer
 
 
-@dataclass
+@dataclass(frozen=True)
 class Prepared:
     """The questions are in the order given."""
 
-    questions: dict[str, Asked | FailedAnswer] = field(default_factory=dict)
+    questions: Mapping[str, Asked | FailedAnswer] = field(default_factory=dict)
     scene: Scene | None = None  # with all the request's media; None when no question follows it
     temperature: float = 1
     seconds: dict[str, float] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def asked(self) -> dict[str, Asked]:
         return {key: item for key, item in self.questions.items() if isinstance(item, Asked)}
 
@@ -62,13 +63,13 @@ class Prepared:
 
     @property
     def visuals(self) -> list[Visual]:
-        return [visual for scene in self.passes() for visual in scene.visuals]
+        return [visual for scene in self.passes for visual in scene.visuals]
 
     @property
     def pairs(self) -> list[FramePair]:
-        return [pair for scene in self.passes() for pair in scene.pairs]
+        return [pair for scene in self.passes for pair in scene.pairs]
 
-    @property
+    @cached_property
     def tail(self) -> int:
         """How many of each prompt's last tokens the answers need."""
         return max((-min(asked.reads) for asked in self.asked.values()), default=1)
@@ -79,6 +80,7 @@ class Prepared:
         assert self.scene is not None
         return [(self.scene, suffix) for suffix in asked.suffixes]
 
+    @cached_property
     def passes(self) -> dict[Scene, list[Ints]]:
         """Each scene's distinct suffixes."""
         found: dict[Scene, dict[bytes, Ints]] = {}
@@ -88,8 +90,18 @@ class Prepared:
         return {scene: list(suffixes.values()) for scene, suffixes in found.items()}
 
     def prompt_lengths(self) -> list[int]:
-        passes = self.passes().items()
+        passes = self.passes.items()
         return [len(scene.prefix.ids) + len(ids) for scene, suffixes in passes for ids in suffixes]
+
+    @cached_property
+    def tokens(self) -> int:
+        return sum(self.prompt_lengths())
+
+    @property
+    def tokens_for_limit(self) -> int:
+        """A window counts once, or a few tracks of one video would use up `request_tokens`."""
+        windows = [(scene, ids) for scene, ids in self.passes.items() if scene.is_window]
+        return self.tokens - sum(len(scene.prefix.ids) * (len(ids) - 1) for scene, ids in windows)
 
     def token_ids(self, key: str) -> list[int]:
         """The whole of a question's first prompt."""

@@ -2,33 +2,33 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 
 from .._checkpoints.checkpoint import HostParts
-from .._core.questions import make_answer
+from .._core.questions import Question, make_answer
 from .._core.targets import EDGE_STEPS, EDGES, Target
 from .._core.types import Answer, Floats, Response
 from .locating import target_answer
 from .prepared import Asked, Prepared
 
+Tails: TypeAlias = Sequence[Sequence[Floats]]  # the last states of each of a question's prompts
+
 
 def respond(parts: HostParts, prepared: Prepared, last: Iterator[Floats]) -> Response:
     """Takes `prepared.tail` states from `last` for each prompt of each pass."""
-    tail = prepared.tail
     tails = {
-        (scene, suffix.tobytes()): list(islice(last, tail))
-        for scene, suffixes in prepared.passes().items()
+        (scene, suffix.tobytes()): list(islice(last, prepared.tail))
+        for scene, suffixes in prepared.passes.items()
         for suffix in suffixes
     }
 
     def answer(asked: Asked) -> Answer:
         own = [tails[scene, suffix.tobytes()] for scene, suffix in prepared.prompts(asked)]
-        # Not a matrix product, which would wake a second BLAS's threads beside MLX's.
-        logits = [
-            [np.einsum("h,oh->o", one[at], parts.readout) for at in asked.reads] for one in own
-        ]
-        return _answer(asked, logits, parts, prepared.temperature)
+        if isinstance(asked.question, Target):
+            return _locate(asked.question, asked, own, parts)
+        return _choose(asked.question, own, parts.readout, prepared.temperature)
 
     with np.errstate(all="ignore"):  # a state that overflowed is reported in its answer
         answers = {
@@ -43,26 +43,28 @@ def respond(parts: HostParts, prepared: Prepared, last: Iterator[Floats]) -> Res
     }
 
 
-def _answer(
-    asked: Asked, logits: Sequence[Sequence[Floats]], parts: HostParts, temperature: float
-) -> Answer:
-    """`logits` has a row for each token that is read, in each of the question's prompts."""
-    question, decision = asked.question, parts.decision
-    if isinstance(question, Target):
-        counts = [EDGE_STEPS if field in EDGES else 2 for field in question.fields]
-        readings = [
-            [_softmax(row[:n], decision.temperature) for row, n in zip(rows, counts, strict=True)]
-            for rows in logits
-        ]
-        return target_answer(question, asked.moments, readings, decision.systemone.box_calibration)
-    count = len(question.keys)
-    probabilities, *backwards = (_softmax(row[:count], temperature) for [row] in logits)
+def _choose(question: Question, tails: Tails, readout: Floats, temperature: float) -> Answer:
+    codes = readout[: len(question.keys)]
+    probabilities, *backwards = [_read(tail[-1], codes, temperature) for tail in tails]
     if backwards:
         probabilities = (probabilities + backwards[0][::-1]) / 2
     return make_answer(question, probabilities.tolist())
 
 
-def _softmax(logits: Floats, temperature: float) -> Floats:
+def _locate(target: Target, asked: Asked, tails: Tails, parts: HostParts) -> Answer:
+    decision = parts.decision
+    codes = [parts.readout[: EDGE_STEPS if field in EDGES else 2] for field in target.fields]
+    fields = list(zip(asked.reads, codes, strict=True))
+    readings = [
+        [_read(tail[at], own, decision.temperature) for at, own in fields] for tail in tails
+    ]
+    return target_answer(target, asked.moments, readings, decision.systemone.box_calibration)
+
+
+def _read(state: Floats, codes: Floats, temperature: float) -> Floats:
+    """The probability of each of these rows of the readout."""
+    # Not a matrix product, which would wake a second BLAS's threads beside MLX's.
+    logits = np.einsum("h,oh->o", state, codes)
     weights = np.exp((logits - logits.max()) / np.float32(temperature))
     return np.asarray(weights / weights.sum())
 

@@ -37,14 +37,14 @@ class Runner:
 
     def run(self, prepared: Prepared) -> Response:
         last = list[Floats]()
-        for scene, suffixes in prepared.passes().items():
+        for scene, suffixes in prepared.passes.items():
             last.extend(self.forward(prepared, suffixes, scene=scene).last)
         return self._respond(prepared, iter(last))
 
     def run_in_turns(self, prepared: Prepared, tokens: int) -> Iterator[Response | None]:
         """Pause after about so many tokens' work, or one prompt's, and end with the response."""
         last = list[Floats]()
-        for scene, suffixes in prepared.passes().items():
+        for scene, suffixes in prepared.passes.items():
             features: Sequence[Floats] = ()
             for turn in self._turns(scene, suffixes, tokens):
                 if last:
@@ -59,7 +59,7 @@ class Runner:
         whole = [
             np.concatenate([scene.prefix.ids, suffix])
             for request in requests
-            for scene, suffixes in request.passes().items()
+            for scene, suffixes in request.passes.items()
             for suffix in suffixes
         ]
         prompts = Prompts(
@@ -73,7 +73,7 @@ class Runner:
         last = iter(self._engine.forward(prompts).last)
         per_token = (time.perf_counter() - start) / sum(map(len, whole))
         for request in requests:
-            request.seconds |= {"vision": 0, "text": per_token * sum(request.prompt_lengths())}
+            request.seconds.update(vision=0, text=per_token * request.tokens)
         return [self._respond(request, last) for request in requests]
 
     def forward(

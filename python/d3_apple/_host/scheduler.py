@@ -50,17 +50,17 @@ class Scheduler:
             resumed.set()
 
     def is_long(self, *requests: Prepared) -> bool:
-        return sum(sum(prepared.prompt_lengths()) for prepared in requests) > TURN_TOKENS
+        return sum(prepared.tokens for prepared in requests) > TURN_TOKENS
 
     def grouped(self, requests: Iterable[Prepared]) -> list[list[Prepared]]:
         """In order, as many at a time as make one turn. A long request is alone in its group."""
         groups, room = list[list[Prepared]](), -1
         for prepared in requests:
-            if (tokens := sum(prepared.prompt_lengths())) > room:
+            if prepared.tokens > room:
                 groups.append([])
                 room = TURN_TOKENS
             groups[-1].append(prepared)
-            room -= tokens
+            room -= prepared.tokens
         return groups
 
     def turns(self, prepared: Prepared) -> Iterator[Job[Response | None]]:
@@ -75,10 +75,10 @@ class Scheduler:
         return is_short and self._runner.gains_by_batching
 
     def _run_with_others(self, first: Prepared) -> Response:
-        others, room = {}, self._batch_tokens - sum(first.prompt_lengths())
+        others, room = {}, self._batch_tokens - first.tokens
         for job, prepared in self._batchable.copy().items():
-            if prepared is not first and (tokens := sum(prepared.prompt_lengths())) <= room:
-                others[job], room = prepared, room - tokens
+            if prepared is not first and prepared.tokens <= room:
+                others[job], room = prepared, room - prepared.tokens
         if not others:
             return self._runner.run(first)
         # In a context of its own, or cancelling the first would cancel the pass for them all,

@@ -8,7 +8,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -98,7 +98,7 @@ class Pipeline:
 
     async def _run_together(self, states: list[Prepared]) -> list[Response]:
         scheduler = self._service.model.scheduler
-        with scheduler.paused():
+        with scheduler.paused() if states[1:] else nullcontext():
             jobs = deque(scheduler.submit(prepared, batch=self._batch) for prepared in states)
         try:
             return [await result_of(jobs.popleft()) for _ in states]

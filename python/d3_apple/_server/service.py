@@ -152,7 +152,7 @@ class Service:
         entries, tokens = [], 0
         for ask in asks:
             entries.append(entry := self._prepare(ask))
-            tokens += sum(entry.prepared.prompt_lengths())
+            tokens += entry.prepared.tokens_for_limit
             if len(asks) > 1 and tokens > self.limits.request_tokens:
                 found = f"the batch's prompts have at least {tokens:,} tokens"
                 raise over_limit(self.limits, "request_tokens", found)

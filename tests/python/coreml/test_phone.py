@@ -198,7 +198,7 @@ def test_any_subset_takes_one_call_and_gets_the_same_answers(model, questions, m
 
 def test_a_server_does_not_split_a_call_to_take_turns(model, questions):
     prepared = model.prepare(None, questions)
-    [(scene, suffixes)] = prepared.passes().items()
+    [(scene, suffixes)] = prepared.passes.items()
     assert [len(turn) for turn in model.runner._turns(scene, suffixes, tokens=1)] == [3, 1]
 
 

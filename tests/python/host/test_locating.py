@@ -173,6 +173,9 @@ def test_a_box_is_of_the_image_as_a_person_sees_it(ultra_model):
         (TRACK, {"videos": [CLIP[:2]] * 2}, "exactly one video, and the request has 2"),
         (TRACK | {"rate": 3}, {"videos": [CLIP[:4]]}, "1 or 2 a second, not 3"),
         (BOX | {"at": 2.3}, {"videos": [CLIP[:4]]}, "last moment is at 1.2 s"),
+        (BOX | {"at": 3}, {"videos": [Video(CLIP[:2], [9, 9.5])]}, "first moment is at 9.2 s"),
+        (BOX | {"at": "x" * 999}, {}, "^.{,99}$"),
+        ({"type": "bbox"}, {}, r"\(choice, noul, score, box or track\)"),
         (TRACK, {"videos": [noise(0, 41, 32, 32)]}, "lasts 20.5 s, .* at most 20 s"),
     ],
 )
@@ -184,15 +187,32 @@ def test_a_target_that_cannot_be_found_fails_alone(ultra_model, question, media,
     assert re.search(words, failure["message"])
 
 
+def test_a_video_trimmed_to_the_longest_length_may_run_a_frame_over(ultra_model):
+    video = Video([CLIP[0]] * 600, np.arange(600) * 1001 / 30000)  # as ffmpeg -t 20 leaves it
+    prepared = ultra_model.prepare(STATE, {"q": TRACK | {"rate": 2}}, videos=[video])
+    assert len(prepared.asked["q"].moments) == 40
+
+
+def test_each_question_with_its_own_image_counts_though_they_are_alike(tiny_ultra):
+    one = {"a": {"type": "noul", "instructions": "@"}}
+    model = d3_apple.load(tiny_ultra, limits=Limits(request_tokens=200))
+    assert model.prepare("", one, [IMAGE], marks=["@"]).asked
+    with pytest.raises(LimitError, match="2 prompts"):
+        model.prepare("", one | {"b": one["a"]}, [IMAGE], marks=["@"])
+
+
 def test_the_limits_hold_for_windows(tiny_ultra):
     def prepare(**limits):
         model = d3_apple.load(tiny_ultra, limits=Limits(**limits))
         return model.prepare(STATE, {"q": TRACK | {"rate": 2}}, videos=[CLIP[:8]])
 
-    lengths = prepare().prompt_lengths()
-    assert prepare(prompt_tokens=max(lengths) - 1).failed["q"]["error"] == "max_length_exceeded"
+    [(window, suffixes)] = prepare().passes.items()
+    prefix, lengths = len(window.prefix.ids), list(map(len, suffixes))
+    too_long = prepare(prompt_tokens=prefix + max(lengths) - 1).failed["q"]
+    assert too_long["error"] == "max_length_exceeded"
+    assert prepare(request_tokens=prefix + sum(lengths)).asked  # The window counts once.
     with pytest.raises(LimitError, match="request_tokens"):
-        prepare(request_tokens=sum(lengths) - 1)
+        prepare(request_tokens=prefix + sum(lengths) - 1)
     with pytest.raises(LimitError, match="a window has 8 tokens"):
         prepare(video_tokens=7)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import d3_apple
-from d3_apple import Video
+from d3_apple import Limits, Video
 from d3_apple._host import scheduler
 from support.cases import QUESTIONS, STATE, noise
 from support.media import MEDIA
@@ -58,6 +58,16 @@ def test_a_remote_model_answers_as_a_local_one(remote, ultra_model, monkeypatch,
     assert remote.system_one(STATE, questions, videos=[video]) == expected
 
 
+def test_only_the_frames_that_are_read_count_towards_the_body(client, ultra_model):
+    frames, questions = noise(3, 120, 32, 32), {"q": TRACK, "late": QUESTIONS["late"]}
+    video, half = Video(frames, np.arange(120) / 60), Limits(body_bytes=frames.size // 2)
+    with d3_apple.load(str(client.base_url), limits=half) as remote:
+        answered = remote.system_one(STATE, questions, videos=[video])
+        endless = remote.system_one(STATE, {"q": TRACK}, videos=[Video(frames[:2], [0, 1e11])])
+    assert answered == ultra_model.system_one(STATE, questions, videos=[video])
+    assert "trim the video" in endless["answers"]["q"]["message"]
+
+
 def test_an_asset_in_a_question_is_seen_there_alone(client, ultra_model):
     def ask(other):
         levels = ["<a>", {"like": "<a>", "note": 'a "<a>'}]
@@ -69,12 +79,27 @@ def test_an_asset_in_a_question_is_seen_there_alone(client, ultra_model):
     questions = {"own": {"type": "score", "criteria": levels}, "other": QUESTIONS["late"]}
     prepared = ultra_model.prepare("x", questions, [IMAGE], marks=["@"])
     response, expected = ask(QUESTIONS["late"]), ultra_model.run(prepared)
-    assert [len(scene.visuals) for scene in prepared.passes()] == [3, 0]
+    assert [len(scene.visuals) for scene in prepared.passes] == [3, 0]
     assert (response["usage"], "x_warnings" in response) == (expected["usage"], False)
     own = response["answers"]["own"]
     assert own["probabilities"] == pytest.approx(expected["answers"]["own"]["probabilities"])
     assert own["legend"]["0"] == "<a>"
     assert "box" in ask(BOX | {"instructions": "the parcel in <a>"})["answers"]["other"]
+
+
+def test_a_batch_may_ask_for_boxes(client, ultra_model):
+    frames = [png(frame) for frame in noise(2, 2, 32, 32)]
+    states = {
+        "still": {"questions": {"q": BOX}, "images": [data_url(png(IMAGE))]},
+        "text": {"state": STATE, "questions": {"q": QUESTIONS["late"]}},
+        "clip": {"questions": {"q": BOX | {"at": 0}}, "videos": [list(map(data_url, frames))]},
+    }
+    answered = client.post("/v1/systemone", json={"states": states}).json()["states"]
+    assert answered == {
+        "still": ultra_model.system_one(None, {"q": BOX}, [IMAGE]),
+        "text": ultra_model.system_one(**states["text"]),
+        "clip": ultra_model.system_one(None, {"q": BOX | {"at": 0}}, videos=[frames]),
+    }
 
 
 def test_a_server_tells_its_types(remote, ultra_model, url):

@@ -45,7 +45,7 @@ class Held:
 
     def prepare(self, state, *rest):
         prepared = self._prepare(state, *rest)
-        prepared.state = state
+        vars(prepared)["state"] = state
         self.threads.add(threading.current_thread().name.split("_")[0])
         self.prepared.append(state)
         return prepared
@@ -214,7 +214,7 @@ def test_waiting_texts_share_a_pass_and_get_their_own_answers(held, small_model,
     long, wordy = "x" * 200, [letter * 50 for letter in "jqz"]
     states = ["a", long, "b", *wordy, "c"]
     fit = [small_model.prepare(state, ONE) for state in ("a", "b", *wordy[:2], "c")]
-    room = sum(sum(one.prompt_lengths()) for one in fit)
+    room = sum(one.tokens for one in fit)
     monkeypatch.setattr(small_model.scheduler, "_batch_tokens", room)
     connections = held.line_up(*states)
     held.go.set()

@@ -4,6 +4,7 @@ import pytest
 
 from d3_apple._host import scheduler
 from d3_apple._sample import DEMO_VIDEO, scenes
+from support.media import MEDIA
 from support.serving import ONE, b64, close_to, data_url, inline, limited, metric, png
 
 RED, BLUE = (png(scenes.image(1, colour, (48, 64))) for colour in ("red", "blue"))
@@ -112,3 +113,12 @@ def test_limits_are_summed_over_the_batch(tiny):
             assert post(client, {"a": entry}).is_success
             (detail,) = post(client, {"a": entry, "b": entry}).json()["detail"]
             assert detail["ctx"] == {"limit": limit}
+
+
+def test_the_pixels_to_decode_are_summed_too(tiny):
+    entry = {"questions": ONE, "videos": [b64((MEDIA / "one.mp4").read_bytes())]}
+    with limited(tiny(), video_pixels=320 * 192) as client:
+        assert post(client, {"a": entry}).is_success
+        (detail,) = post(client, {"a": entry, "b": entry}).json()["detail"]
+    assert detail["ctx"] == {"limit": "video_pixels"}
+    assert detail["msg"].startswith("states['b']: videos[0]: ")

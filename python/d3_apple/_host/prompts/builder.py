@@ -95,9 +95,11 @@ class PromptBuilder:
         inline = zip(pieces[::2], (images[name] for name in pieces[1::2]), strict=True)
         return list(inline), self._closed(self._encode(rest), fields)
 
-    def reads(self, target: Target) -> tuple[int, ...]:
-        """The index of each field's colon, counted from the end of the prompt."""
-        ids, colons = self._labels(target.fields)
+    def reads(self, question: Question | Target) -> tuple[int, ...]:
+        """The last token, or each field's colon, counted from the end of the prompt."""
+        if isinstance(question, Question):
+            return (-1,)
+        ids, colons = self._labels(question.fields)
         return tuple(index - len(ids) for index in colons)
 
     def prefix(
