@@ -13,8 +13,9 @@ from .._core.errors import D3Error
 from .._core.files import as_named
 from .._core.urls import is_url
 from .._model import info_of
-from .._tools.tables.journal import BusyError, Journal, digest, journals_folder
+from .._tools.tables.journal import BusyError, Journal, digest, journals_folder, warn_of_no_journal
 from .._tools.tables.rows import RowFile
+from .._tools.tables.writing import is_table
 from .options import ModelFlags
 from .terminal import complain
 
@@ -88,10 +89,11 @@ def mark_of(value: object, media: Iterable[str | Path]) -> str:
 
 def journal_beside(output: Path, file: RowFile, identity: Identity, *, resume: bool) -> Journal:
     """There it goes wherever the unfinished output does."""
+    is_needed = resume or is_table(output)  # which is written from it
     output = output.resolve()
     name = output.name if len(os.fsencode(output.name)) < 200 else digest(output.name)
     try:
-        journal = Journal(output.with_name(f".{name}.journal"), identity)
+        journal = Journal(output.with_name(f".{name}.journal"), identity, is_needed=is_needed)
     except BusyError as error:
         raise D3Error(f"cannot write {output}: {error}") from None
     if journal.is_unfinished and not resume:
@@ -104,11 +106,14 @@ def journal_beside(output: Path, file: RowFile, identity: Identity, *, resume: b
 def journal_in_cache(file: RowFile, identity: Identity, *, resume: bool) -> Journal:
     """For a run without an output. Runs on one file with other settings each have their own."""
     stem = digest(str(file.path.resolve() if file.path else file.folder))
+    path = journals_folder() / f"{stem}-{digest(identity)}.unfinished"
     try:
-        journal = Journal(journals_folder() / f"{stem}-{digest(identity)}.unfinished", identity)
+        journal = Journal(path, identity, is_needed=resume)
     except D3Error as error:
-        if resume:
+        if resume and os.path.exists(path):  # noqa: PTH110 (pathlib raises for a closed folder)
             raise D3Error(f"cannot resume {file.name}: {error}") from None
+        if resume:
+            warn_of_no_journal(error)
         return Journal(None, identity)
     if not resume:
         journal.forget_finished()

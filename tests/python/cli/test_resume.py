@@ -1,3 +1,4 @@
+import errno
 import fcntl
 import functools
 import json
@@ -15,6 +16,7 @@ import pytest
 from d3_apple import BackendError, _sample
 from d3_apple._core.jobs import Worker, failed_with
 from d3_apple._model import InFlight
+from d3_apple._tools.tables.journal import Journal
 from support.echo import EchoModel, read_table
 
 TEXTS = ["a", "yes b", "c", "yes d", "e", "f"]
@@ -203,6 +205,29 @@ def test_an_evaluation_resumes(d3, echo):
     for _ in "resumed", "finished already":
         assert (figures(evaluate("--resume")), echo.states) == (whole, ["a", *TEXTS[3:]])
     assert evaluate("--resume", "-m", "d3-flash").status == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [(["eval"], 0), (["ask", "-o", "o.jsonl"], 0), (["ask", "-o", "o.csv"], 1)],
+)
+def test_a_full_disk_ends_only_a_journal_that_nothing_needs(d3, echo, monkeypatch, command, status):
+    def append(journal, entry, usual=Journal._append):
+        if entry.get("row") == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return usual(journal, entry)
+
+    monkeypatch.setattr(Journal, "_append", append)
+    done = d3(*command, *ASK)
+    assert (done.status, done.err.count("No space")) == (status, 1)
+    assert (echo.states == TEXTS, any(Path().glob(".*.journal"))) == (not status, bool(status))
+
+
+@pytest.mark.parametrize("command", [["eval"], ["ask", "-o", "rows.jsonl"]])
+def test_a_cache_that_cannot_be_used_has_nothing_to_resume(d3, echo, monkeypatch, command):
+    monkeypatch.setenv("D3_CACHE", "rows.csv")
+    Path("rows.jsonl").touch()
+    assert (d3(*command, *ASK, "--resume").status, echo.states) == (0, TEXTS)
 
 
 class Crowd(EchoModel):

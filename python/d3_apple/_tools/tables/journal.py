@@ -13,13 +13,14 @@ import json
 import os
 import shutil
 import time
+import warnings
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from ..._core.errors import D3Error
+from ..._core.errors import D3Error, D3Warning
 from ..._core.files import cache_folder, replacing
 
 VERSION = 1
@@ -45,16 +46,21 @@ class Journal:
     An earlier run's journal stays as it is until there is a row to put in its place.
     """
 
-    def __init__(self, path: Path | None, identity: Mapping[str, str | None]) -> None:
-        """Without a `path`, it records nothing."""
-        self._path, self._identity = path, dict(identity)
-        self._kept = journals_folder() / f"{digest(str(path))}.finished"
+    def __init__(
+        self, path: Path | None, identity: Mapping[str, str | None], *, is_needed: bool = False
+    ) -> None:
+        """Without a `path` it records nothing. Unless it `is_needed`, a full disk only ends it."""
+        self._path, self._identity, self._is_needed = path, dict(identity), is_needed
         self._starts = array("q")  # where each row's last line is, or -1
         self._end = 0  # of what is sound
         self._model: object = None
         self._is_model_written = self._is_written = self._is_copy = False
         with self._naming_the_file():
             self._file = _locked(path) if path else io.BytesIO()
+
+    @property
+    def _kept(self) -> Path:
+        return journals_folder() / f"{digest(str(self._path))}.finished"
 
     @property
     def is_unfinished(self) -> bool:
@@ -70,7 +76,7 @@ class Journal:
             self._is_copy = True
             with (
                 self._naming_the_file(),
-                suppress(FileNotFoundError),
+                suppress(FileNotFoundError, NotADirectoryError, PermissionError),
                 self._kept.open("rb") as kept,
             ):
                 shutil.copyfileobj(kept, self._file)
@@ -127,28 +133,40 @@ class Journal:
     def add(self, row: int, mark: str, result: Mapping[str, Any]) -> None:
         if self._path is None:
             return
-        with self._naming_the_file():
-            if not self._is_written:
-                self._is_written = True
-                self._file.truncate(self._end)
-            if not self._end:
-                self._append({"version": VERSION, **self._identity})
-            if self._model and not self._is_model_written:
-                self._is_model_written = True
-                self._append({"model": self._model})
-            self._note(row, self._append({"row": row, "mark": mark, "result": result}))
+        try:
+            with self._naming_the_file():
+                self._write({"row": row, "mark": mark, "result": result})
+        except D3Error as error:
+            if self._is_needed:
+                raise
+            warn_of_no_journal(error)
+            with suppress(OSError), self._file:
+                self._path.unlink()  # The output may need the room.
+            self._path, self._file = None, io.BytesIO()
+
+    def _write(self, entry: Mapping[str, Any]) -> None:
+        if not self._is_written:
+            self._is_written = True
+            self._file.truncate(self._end)
+        if not self._end:
+            self._append({"version": VERSION, **self._identity})
+        if self._model and not self._is_model_written:
+            self._is_model_written = True
+            self._append({"model": self._model})
+        self._note(entry["row"], self._append(entry))
 
     def finish(self) -> None:
         """Nothing is left to ask. The copy that is kept lets `resume` know that."""
         if self._path is None or not self._end:
             return
         with suppress(D3Error, OSError):  # A cache that cannot be written costs only that.
+            for old in journals_folder().glob("*finished"):
+                with suppress(FileNotFoundError):  # Another run may be clearing them too.
+                    if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
+                        old.unlink()
             with replacing(self._kept) as draft, draft.open("wb") as kept:
                 self._file.seek(0)
                 shutil.copyfileobj(self._file, kept)
-            for old in journals_folder().glob("*finished"):
-                if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
-                    old.unlink()
         self._is_copy, self._is_written = True, False
 
     def __enter__(self) -> Self:
@@ -183,6 +201,10 @@ class Journal:
             yield
         except OSError as error:
             raise D3Error(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def warn_of_no_journal(error: D3Error) -> None:
+    warnings.warn(f"{error}; the run goes on, but cannot be resumed", D3Warning, stacklevel=1)
 
 
 def _changed(what: str) -> D3Error:
