@@ -73,6 +73,15 @@ def write_rows(path: Path, count: int) -> None:
         with path.open("w") as file:
             file.writelines(f"{json.dumps({'state': text})}\n" for text in texts(count))
         return
+    if path.suffix == ".xlsx":  # as Excel saves it: the text shared, and a height for each row
+        import xlsxwriter
+
+        with xlsxwriter.Workbook(path) as book:
+            (sheet := book.add_worksheet()).write_row(0, 0, ["id", "text"])
+            for number, text in enumerate(texts(count), start=1):
+                sheet.set_row(number, 48)
+                sheet.write_row(number, 0, [f"{number:06}", " ".join([text] * 5)])
+        return
     with table_writer(path, ["id", "text"]) as write:
         for number, text in enumerate(texts(count)):
             write([f"{number:06}", text])

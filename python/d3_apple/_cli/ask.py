@@ -89,21 +89,21 @@ def ask(
         file = STANDARD_INPUT
     source: str | Text | None = file
     is_bare = (state, state_file, image, video) == (None,) * 4 and row_flags.questions != "-"
-    if file is None and is_piped() and (is_bare or picks.names):
+    if file is None and is_piped() and (is_bare or picks.imply_a_table):
         source = piped = Text.open(STANDARD_INPUT)
-        if not (picks.names or _are_rows(piped, destination.is_table)):
+        if not (picks.imply_a_table or _are_rows(piped, destination.is_table)):
             state = checked_text("".join(piped.plain_lines()), "standard input").removesuffix("\n")
             source = None
     if state_file is not None:
         state = read_text(state_file).removesuffix("\n")
     if file and _are_media(names := [file, *(more or ())], bool(questions)):
-        if picks.names:
-            raise BadParameter("a folder has no columns; leave out --column")
+        if picks.given:
+            raise BadParameter("--column, --sheet and --header are for a table, not for media")
         rows = open_media(names)
     elif source is not None:
         rows = open_rows(source, limits, picks, questions)
-    elif picks.names or picks.sheet:
-        raise BadParameter("--column and --sheet are for a table; give its file")
+    elif picks.given:
+        raise BadParameter("--column, --sheet and --header are for a table; give its file")
     else:
         rows = None
     added = Request(state, questions, tuple(image or ()), tuple(video or ()))
@@ -112,13 +112,19 @@ def ask(
 
 def _are_rows(piped: "Text", is_for_a_table: bool) -> bool:
     """Whether what was piped in, with no word on what it is, has rows and is not one text."""
-    if is_for_a_table and (piped.is_json or "\n" in piped.head.strip()):
+    from .._tools.tables.headers import holds_data
+
+    first, _, rest = piped.head.strip().partition("\n")
+    if is_for_a_table and piped.is_json:
         return True
-    if piped.is_csv:
+    is_list = bool(rest) and not (holds_data([first]) or first.rstrip().endswith(","))
+    if piped.is_csv or (is_for_a_table and (is_list or piped.holds_csv)):
         complain("standard input is read as a table; --state-file - would take it as one text")
-    elif piped.holds_csv:
-        complain("warning: standard input is taken as one text; for its rows, give - as the FILE")
-    return piped.is_csv
+        return True
+    if piped.holds_csv or (is_for_a_table and rest):
+        advice = "for its rows, add --header with the header's line, or 0 if there is none"
+        complain(f"warning: standard input is taken as one text; {advice}")
+    return False
 
 
 def _are_media(names: list[str], has_questions: bool) -> bool:

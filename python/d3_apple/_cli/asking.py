@@ -58,7 +58,7 @@ class Asking:
         self._cleanup = ExitStack()
         self._model: Model | None = None
         self._journal = Journal(None, {})
-        self._told_of_empty = False  # once is enough, however many rows are
+        self._empty = 0  # requests; one warning is enough, however many are
 
     def run(self, file: RowFile | None) -> None:
         if self._destination.drawing and (self._destination.is_table or (file and file.many)):
@@ -99,8 +99,8 @@ class Asking:
         return make_request(fields, file.folder, self._limits, added=self._added)
 
     def _warn_if_empty(self, request: Request, place: str = "") -> None:
-        if request.is_empty and not self._told_of_empty:
-            self._told_of_empty = True
+        self._empty += request.is_empty
+        if request.is_empty and self._empty == 1:
             complain(f"warning: {place}{_EMPTY}")
 
     def _answer_one(self, request: Request, results: Results) -> bool:
@@ -170,6 +170,8 @@ class Asking:
                 complain(f"{verb} after {tally.rows:,} of the rows; their results are kept{advice}")
             raise
         saved.finish(is_worth_resuming=failures.count > 0)
+        if self._empty > 1 and file.table:
+            complain(f"{self._empty:,} rows were empty, and their answers are among these")
         for line in tally.lines():
             complain(line)
         return not tally.failed
@@ -180,13 +182,16 @@ class Asking:
             invalid = self._added.question_errors(self._limits)
             for key, message in invalid.items() if file.table else ():
                 raise RequestError(f"question {key!r}: {message}")
+        if (path := self._destination.path) and file.table and self._destination.is_misnamed:
+            tables = ".csv, .tsv, .xlsx or .parquet"
+            complain(f"warning: {path} will hold JSON Lines; a table's name ends in {tables}")
         if self._added.state is not None and isinstance(file.rows, PickedRows) and file.rows.state:
             raise BadParameter("--state would replace each row's text; pick only media columns")
 
     def _answer_file(self, file: RowFile) -> AnswerFile:
         destination, added = self._destination, self._added
         if destination.path and destination.is_file:
-            options = [self._picks, mark_of(added.state, [*added.images, *added.videos])]
+            options = [self._picks.given, mark_of(added.state, [*added.images, *added.videos])]
             identity = identity_of(file, self._flags, added.questions, options)
             journal = journal_beside(destination.path, file, identity, resume=destination.resume)
             self._journal = self._cleanup.enter_context(journal)

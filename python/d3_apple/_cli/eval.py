@@ -81,7 +81,7 @@ def evaluate(
             )
         Evaluation(flags, report, json, resume).of_cases(file, case_flags, flip=not no_flip)
         return
-    for name in (name for name, value in vars(case_flags).items() if value):
+    for name in (name for name, value in vars(case_flags).items() if value or value == 0):
         raise BadParameter(f"--{name.replace('_', '-')} is for cases; leave it out, or --rules")
     if flags.max_pixels is not None:
         watching["max_pixels"] = flags.max_pixels

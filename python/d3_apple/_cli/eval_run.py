@@ -70,7 +70,7 @@ class Evaluation:
             return summarise_cases([outcome for outcome in outcomes if outcome])
 
         questions = sorted({digest(case.request.questions) for case in cases})
-        options = [flip, case_flags.picks(), case_flags.label]
+        options = [flip, case_flags.picks().given, case_flags.label]
         with self._journal(file, len(cases), questions, options) as journal:
             outcomes: list[Outcome | None] = [None] * len(cases)
             for index in range(len(journal)):

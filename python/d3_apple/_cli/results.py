@@ -51,6 +51,12 @@ class Destination:
         return self.path is not None and is_table(self.path)
 
     @property
+    def is_misnamed(self) -> bool:
+        """Whether it is a file of JSON under a name that does not say so."""
+        says_so = self.path is not None and "json" in self.path.suffix.lower()
+        return self.is_file and not (self.is_table or self.json or says_so)
+
+    @property
     def is_json(self) -> bool:
         return self.json or self.path is not None
 

@@ -57,6 +57,9 @@ class RowFlags:
     sheet: Annotated[
         str | None, Option(metavar="NAME", help="A workbook's sheet. [default: the first]")
     ] = None
+    header: Annotated[
+        int | None, Option(min=0, metavar="N", help="The header's line or row; 0 if there is none.")
+    ] = None
 
     def read_questions(self, limits: Limits) -> dict[str, Any]:
         """Those of the file, and then those of the flags."""
@@ -72,7 +75,7 @@ class RowFlags:
         from .._tools.tables.columns import Picks
 
         columns = self.column or (), self.image_column or (), self.video_column or ()
-        return Picks(*columns, labels, self.sheet)
+        return Picks(*columns, labels, self.sheet, self.header)
 
 
 @dataclass(frozen=True, kw_only=True)

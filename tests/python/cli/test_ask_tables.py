@@ -67,6 +67,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(ask, echo, content, col
         ("Title\ntext\na\n", TEXT, ["a"]),
         (",text\n0,a\n", [], [{"column 1": "0", "text": "a"}]),
         ("a,a,a_2\n1,2,3\n", [], [{"a": "1", "a_3": "2", "a_2": "3"}]),
+        ("TEXT,A,a\n1,2,3\n", [], [{"text": "1", "A": "2", "a": "3"}]),
         ("a,a\n1,2\n", ["--column", "2"], ["2"]),
         ("id;sum\n1;2,5\n2;3,5\n", [], [{"id": "1", "sum": "2,5"}, {"id": "2", "sum": "3,5"}]),
         ('id\ttext\n1\t"Hi" he said\n', TEXT, ['"Hi" he said']),
@@ -86,6 +87,10 @@ def test_what_a_row_asks_about(ask, echo, content, flags, states):
         ("text\ncafé\n".encode("cp1252"), [], "rows.csv, line 2: this is not UTF-8"),
         ('id,text\n1,"open\n2,b\n', [], "line 2: a cell opens with a double quote"),
         (CLEAN, ["--column", "txet"], "did you mean 'text'?"),
+        (CLEAN, ["--column", "id,text"], "give the flag once for each column"),
+        (f"\n{CLEAN}", ["--header", "1"], "--header names line 1, which is empty"),
+        (CLEAN, ["--header", "9"], "is empty from line 9 on"),
+        ('{"state": "a"}\n', ["--header", "0"], "--header is for CSV"),
         (CLEAN, ["--column", "body"], "the header has 'id', 'text'"),
         ("a,a\n1,2\n", ["--column", "a"], "give its number, 1 or 2"),
         ("id,text\n", [], "is empty"),
@@ -106,6 +111,47 @@ def test_a_mistake_takes_one_line_and_asks_nothing(ask, echo, content, flags, wo
     [line] = done.err.splitlines()
     assert done.status and words in line
     assert (echo.states, [path.name for path in Path().iterdir()]) == ([], ["rows.csv"])
+
+
+ROWS = "T-1,I was charged twice.\nT-2,It is late.\n"
+TEXTS = "Hello, it is late.\nI was charged twice.\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "header", "warning"),
+    [
+        (f"Tickets, March\n\nid,text\n{ROWS}", [], ["id", "text"], "line 3 is"),
+        (f"Report\nExported 2026-01-01, 10:00\nid,text\n{ROWS}", [], ["id", "text"], "line 3 is"),
+        (f"Report,\nExported,2026-01-01\nid,text\n{ROWS}", [], ["id", "text"], "line 3 is"),
+        (f"Tickets\n\ntext\n{TEXTS}", [], ["text"], "line 3 is"),
+        (f"id,text\n\n{ROWS}", [], ["id", "text"], None),
+        (f"Order no.,What can we do for you on this day?\n{ROWS}", [], ["Order no."], None),
+        (f"T-0,Where is my parcel now.\n{ROWS}", [], ["T-0"], "looks like data; --header"),
+        (f"a,b\nid,text\n{ROWS}", ["--header", "2"], ["id", "text"], None),
+        (ROWS, ["--header", "0"], ["column 1", "column 2", "noul1"], None),
+        (TEXTS, ["--header", "0"], ["column 1", "noul1"], None),
+    ],
+)
+def test_the_header_is_found_or_given_and_a_guess_is_said(ask, content, flags, header, warning):
+    done = ask(save(content), *flags, *OUT)
+    found, *rows = read_table("out.csv")
+    assert (done.status, found[: len(header)], len(rows)) == (0, header, 2)
+    assert warning in done.err if warning else "warning" not in done.err
+
+
+def test_empty_cells_and_a_misspelt_ending_are_said(ask):
+    done = ask(save("id,text\n1,\n2,a\n3, \n"), *TEXT, "-o", "out.xslx")
+    assert "2 rows were empty" in done.err and "out.xslx will hold JSON Lines" in done.err
+    assert "JSON Lines" not in ask("rows.csv", "-o", "out.jsonl").err
+
+
+def test_a_workbooks_shared_text_and_long_numbers_come_back(ask, echo):
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        (sheet := book.add_worksheet()).write_row("A1", ["a_x000A_ x005F_\r", 1234567890123456])
+        sheet.write_rich_string("C1", "half ", book.add_format({"bold": True}), "bold")
+    assert ask("in.xlsx", "--header", "0", "-o", "out.xlsx").status == 0
+    assert [*echo.states[0].values()] == ["a_x000A_ x005F_\n", "1234567890123456", "half bold"]
+    assert openpyxl.load_workbook("out.xlsx").active["B2"].value == 1234567890123456
 
 
 @pytest.mark.parametrize("output", ["csv", "tsv", "xlsx", "parquet"])
@@ -184,7 +230,7 @@ def test_a_workbook_as_people_make_it(ask, echo):
     assert [cell.number_format for cell in cells[:2]] == ["00000", "d/m/yy"]
     ask("in.xlsx", *OUT)
     assert read_table("out.csv")[1][:4] == ["00042", "2026-03-01", "2.5", "'=yes"]
-    assert echo.states[1] == {"zip": "00042", "day": "2026-03-01", "sum": "2.5", "Text": "=yes"}
+    assert echo.states[1] == {"zip": "00042", "day": "2026-03-01", "sum": "2.5", "text": "=yes"}
     assert "is empty" in ask("in.xlsx", "--sheet", "notes").err
     assert "it has 'Notes', 'Tickets'" in ask("in.xlsx", "--sheet", "May").err
     assert "is damaged" in ask(save("text", "bad.xlsx")).err
@@ -238,6 +284,9 @@ def test_requests_become_a_table_and_a_table_json(ask, d3):
         ("Title\n\nid;text\n1;a\n", ["-"], [{"id": "1", "text": "a"}]),
         ("text\na\nb\n", TEXT, ["a", "b"]),
         ("text\na\n", OUT, [{"text": "a"}]),
+        ("Dear Sir,\nIt is late, again.\nBye\n", OUT, ["Dear Sir,\nIt is late, again.\nBye"]),
+        (TEXTS, ["--header", "0", "--column", "1"], TEXTS.splitlines()),
+        ("#,text\n1,a\n", [], [{"#": "1", "text": "a"}]),
         ("[urgent] One line.\n", OUT, ["[urgent] One line."]),
         ("id,text\n1,a\n", ["--state-file", "-"], ["id,text\n1,a"]),
         ("Hi,\r\nit is late, again\r\n", [], ["Hi,\nit is late, again"]),
@@ -248,6 +297,12 @@ def test_requests_become_a_table_and_a_table_json(ask, d3):
 def test_what_is_piped_in(ask, echo, pipe, content, flags, states):
     pipe(content.encode())
     assert (ask(*flags).status, echo.states) == (0, states)
+
+
+@pytest.mark.parametrize("content", ["a,b\n1,2\n3\n", "a,b (h:m)\n1,2\n", "1,on\n2,off\n"])
+def test_a_pipe_that_may_be_a_table_stays_one_text_and_says_so(ask, echo, pipe, content):
+    pipe(content.encode())
+    assert ("taken as one text" in ask().err, echo.states) == (True, [content[:-1]])
 
 
 def test_what_is_redirected_in_is_not_overwritten(ask, pipe):

@@ -32,7 +32,8 @@ def test_kinds_and_named_files():
 
 def test_what_is_left_out_is_said():
     Path("p [1]/notes.txt").touch()
-    with pytest.warns(D3Warning, match=r"1 with \.txt"):
+    Path("p [1]/.IMG_3.JPG.icloud").touch()
+    with pytest.warns(D3Warning, match=r"(?=.*1 with \.txt).*1 with \.icloud"):
         media_files(["p [1]"])
     with pytest.raises(RequestError, match=r"no images or videos in \*\.gif"):
         media_files(["*.gif"])

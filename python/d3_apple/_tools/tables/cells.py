@@ -8,6 +8,7 @@ import pickle
 import re
 import tempfile
 import weakref
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -100,25 +101,24 @@ class Spool(Generic[T]):
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this does)
-        weakref.finalize(self, self._file.close)
-        self._length = 0
+        weakref.finalize(self, self._file.raw.close)  # with no flush, which a full disk would fail
+        self._bounds = array("q", [0])
 
     def append(self, item: T) -> None:
         try:
-            pickle.dump(item, self._file)
+            self._bounds.append(self._bounds[-1] + self._file.write(pickle.dumps(item)))
         except OSError as error:
             raise D3Error(
                 f"cannot write a temporary file: {error.strerror}; free some space or set TMPDIR"
             ) from None
-        self._length += 1
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._bounds) - 1
+
+    def __getitem__(self, index: int) -> T:
+        start = self._file.seek(self._bounds[index])
+        item: T = pickle.loads(self._file.read(self._bounds[index + 1] - start))
+        return item
 
     def __iter__(self) -> Iterator[T]:
-        position = 0
-        for _ in range(self._length):
-            self._file.seek(position)
-            item = pickle.load(self._file)
-            position = self._file.tell()
-            yield item
+        return map(self.__getitem__, range(len(self)))

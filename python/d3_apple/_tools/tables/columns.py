@@ -12,6 +12,7 @@ from ..._core.errors import D3Warning, RequestError
 from ..._core.files import as_named
 from .cells import Uncalculated, as_json, as_string, is_empty, unguarded
 from .folders import MediaKind, media_kind
+from .headers import Clues
 from .rows import Row
 from .table import Table, folded
 
@@ -30,10 +31,24 @@ class Picks:
     videos: Sequence[str] = ()
     labels: Mapping[str, str] | None = None  # by question id
     sheet: str | None = None
+    header: int | None = None  # its line, or 0 for none
 
     @property
     def names(self) -> list[str]:
         return [*self.state, *self.images, *self.videos, *(self.labels or {}).values()]
+
+    @property
+    def clues(self) -> Clues:
+        return Clues(self.names, self.header)
+
+    @property
+    def imply_a_table(self) -> bool:
+        return bool(self.names) or self.header is not None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """For a journal's digest, which a field that a later release adds must not change."""
+        return {name: value for name, value in vars(self).items() if value or value == 0}
 
 
 @dataclass
@@ -77,7 +92,7 @@ def pick_columns(
     if picks.labels is not None:
         rows.labels = _label_places(table, picks.labels, question_ids)
     labels = (rows.labels or {}).values()
-    # A name goes into the prompt as it was typed, so the header's case changes no answer.
+    # A name goes into the prompt as typed, or in lower case: the header's case changes no answer.
     named = {table.place_of(name): name if table.find(name) else None for name in picks.state}
     for place in named.keys() & labels:
         raise RequestError(f"the column {table.keys[place]!r} holds labels; it cannot be the text")
@@ -86,9 +101,14 @@ def pick_columns(
         if _are_media(items, folder, table.keys[place], is_named=place in named):
             rows.media[place] = None
         else:
-            rows.state[named.get(place) or table.keys[place]] = place
+            rows.state[named.get(place) or _key(table, place)] = place
     rows.is_object = not named or len(rows.state) > 1
     return rows
+
+
+def _key(table: Table, place: int) -> str:
+    key = table.keys[place]
+    return key if sum(other.lower() == key.lower() for other in table.keys) > 1 else key.lower()
 
 
 def _label_places(table: Table, named: Mapping[str, str], ids: Collection[str]) -> dict[str, int]:

@@ -1,17 +1,16 @@
 """Reading CSV and TSV as people save them, with whichever delimiter."""
 
 import csv
-import itertools
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._core.errors import RequestError
 from ..._core.files import checked_text
 from .cells import Spool
-from .table import HEAD_ROWS, Record, Table, extent, has_columns, header_place, table_of
+from .headers import Clues, table_of
+from .table import Record, Table, extent
 
 SEPARATOR_LINE = re.compile(r'"?sep=([^\w"\r\n])"?[,;\t ]*(?:[\r\n]|\Z)', re.IGNORECASE)
 _DELIMITERS = ",;\t|"
@@ -29,10 +28,8 @@ class _Layout(NamedTuple):
     width: int
 
 
-def read_delimited(
-    name: str, lines: Iterable[str], wanted: Collection[str], usual: str = ","
-) -> Table:
-    """`lines` keep their own endings. The `wanted` columns help to find the header."""
+def read_delimited(name: str, lines: Iterable[str], clues: Clues, usual: str = ",") -> Table:
+    """`lines` keep their own endings."""
     csv.field_size_limit(sys.maxsize)
     text, delimiters = Spool[str](), list(dict.fromkeys(usual + _DELIMITERS))
     is_fenced = False
@@ -45,19 +42,19 @@ def read_delimited(
             delimiters, line = [told[1]], "\n"
         is_fenced = line.startswith("```") if number == 1 else is_fenced  # as copied from Markdown
         text.append("\n" if is_fenced and (number == 1 or line.strip() == "```") else line)
-    layouts = {delimiter: _layout(name, text, delimiter, wanted) for delimiter in delimiters}
+    layouts = {delimiter: _layout(name, text, delimiter, clues) for delimiter in delimiters}
     delimiter = max(layouts, key=layouts.__getitem__)
     layout = layouts[delimiter]
     style: dict[str, Any] = {"strict": True, "skipinitialspace": not layout.is_tight}
     style["delimiter"] = delimiter if layout.is_split else _NO_DELIMITER
     try:
-        return table_of(name, _records(name, text, style), -layout.height, delimiter=delimiter)
+        return table_of(name, _records(name, text, style), clues, delimiter=delimiter)
     except _QuoteError:
         if delimiter != "\t":
             raise
     # Most programs that write TSV treat a quote as any other character.
     style["quoting"] = csv.QUOTE_NONE
-    return table_of(name, _records(name, text, style), -layout.height, delimiter=delimiter)
+    return table_of(name, _records(name, text, style), clues, delimiter=delimiter)
 
 
 class _QuoteError(RequestError):
@@ -78,20 +75,21 @@ def _records(name: str, lines: Iterable[str], style: dict[str, Any]) -> Iterator
         ) from None
 
 
-def _layout(name: str, lines: Iterable[str], delimiter: str, wanted: Collection[str]) -> _Layout:
-    head: list[Record] = []
-    with suppress(_QuoteError):
-        head += itertools.islice(_records(name, lines, {"delimiter": delimiter}), HEAD_ROWS)
-    if not head:
-        raise RequestError(f"{name} is empty")
-    place = header_place(head, wanted)
+def _layout(name: str, lines: Iterable[str], delimiter: str, clues: Clues) -> _Layout:
+    if not (head := clues.head(_records(name, lines, {"delimiter": delimiter}))):
+        raise RequestError(f"{name} is empty{f' from line {clues.line} on' if clues.line else ''}")
+    place = clues.place_in(head)
     header = head[place].cells
-    has_wanted, regularity = has_columns(header, wanted), _regularity(head[place:])
+    # "id,text" names two columns, and not the only one of a file that has no semicolons.
+    has_wanted = clues.fit(header) and (len(header) > 1 or delimiter == "," or "," not in header[0])
+    regularity, has_spaces = _regularity(head[place:]), any(c.startswith(" ") for c in header)
     is_tight = len(header) == 1 or not all(cell.startswith(" ") for cell in header[1:])
-    if place and len(head[0].cells) == 1 and not has_wanted:
-        is_prose = any(cell.startswith(" ") for cell in header) or regularity < 0.8
-        if is_prose or place == len(head) - 1:  # not a title, but one column that holds commas
-            return _Layout(False, False, 1, 0, True, 1)
+    if place and len(head[0].cells) == 1:  # a title, or the header of one column that holds commas
+        is_one_column = has_spaces or regularity < 0.8 or place == len(head) - 1
+    else:
+        is_one_column = clues.line == 0 and has_spaces and regularity < 0.8
+    if is_one_column and not has_wanted:
+        return _Layout(False, False, 1, 0, True, 1)
     return _Layout(has_wanted, len(header) > 1, regularity, -place, is_tight, len(header))
 
 

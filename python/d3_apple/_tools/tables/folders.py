@@ -22,10 +22,11 @@ _KINDS: dict[str, MediaKind] = {
     **{f".{ending}": "image" for ending in f"{_IMAGES} {_RAW}".split()},
     **{f".{ending}": "video" for ending in _VIDEOS.split()},
 }
-# Besides hidden names, which cover .DS_Store, ._*, .Trashes and .Spotlight-V100.
+# Hidden names cover .DS_Store, ._*, .Trashes and .Spotlight-V100. But .NAME.icloud stands for a
+# file that is not downloaded, which the user should hear of.
 _CLUTTER = re.compile(
-    r"""\.(?!\.?\Z).* | __MACOSX | Icon\r | Thumbs\.db | desktop\.ini | \$RECYCLE\.BIN | @eaDir
-      | System\ Volume\ Information | .*\.(?:aae|xmp|thm|app|photoslibrary)""",
+    r"""\.(?!\.?\Z|.*\.icloud\Z).* | __MACOSX | Icon\r | Thumbs\.db | desktop\.ini | @eaDir
+      | \$RECYCLE\.BIN | System\ Volume\ Information | .*\.(?:aae|xmp|thm|app|photoslibrary)""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _ALL: tuple[MediaKind, ...] = ("image", "video")

@@ -17,6 +17,7 @@ from typing import Any
 from ..._core.errors import RequestError
 from ..._core.files import as_named, checked_text, is_stream, read_lines, source_name
 from ..._core.limits import Limits
+from .headers import holds_data
 from .json_text import TextError, json_items, json_values
 from .table import Table
 from .writing import OTHER_WORKBOOKS, TABLE_SUFFIXES
@@ -25,7 +26,7 @@ _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _YAML_SUFFIXES = (".yaml", ".yml")
 REQUEST_SUFFIXES = (".json", *_LINES_SUFFIXES, *_YAML_SUFFIXES)
 # Names with a bare delimiter between them, as prose has not, and nothing that opens JSON or YAML.
-_CSV_HEADER = re.compile(r'(?![{\[#%-])[^:,;\t\n]*([,;\t])(?:"|[^\W\d])[^:\n]*\n')
+_CSV_HEADER = re.compile(r'(?![{\[%-]|#[^,;\t]|.*:\s)[^,;\t\n]*([,;\t])(?:"|[^\W\d]).*\n')
 _SNIFFED_CHARACTERS, _SNIFFED_ROWS = 2**16, 5
 
 
@@ -101,14 +102,17 @@ def read_rows(
     return RowFile(name, folder, rows, many, len(rows), path)
 
 
-def is_csv(text: str) -> bool:
-    """Whether the text opens with a header, and then rows of as many fields."""
+def is_csv(text: str, *, roughly: bool = False) -> bool:
+    """Whether the text opens with a header, and all rows (`roughly`, half) have as many fields."""
     start = io.StringIO(_bare(text[:_SNIFFED_CHARACTERS]), newline=None)
     if not (header := _CSV_HEADER.match(start.getvalue())):
         return False
     rows = filter(None, csv.reader(start, delimiter=header[1]))
-    widths = [len(row) for row in itertools.islice(rows, _SNIFFED_ROWS)]
-    return len(widths) > 1 and min(widths) == max(widths) > 1
+    first, *rest = itertools.islice(rows, _SNIFFED_ROWS)
+    alike = sum(len(row) == len(first) > 1 for row in rest)
+    if roughly:
+        return 2 * alike >= len(rest) > 0
+    return alike == len(rest) > 0 and ":" not in header[0] and not holds_data(first[:1])
 
 
 def _bare(text: str) -> str:

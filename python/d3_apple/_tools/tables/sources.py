@@ -60,11 +60,11 @@ class Text:
 
     @property
     def holds_csv(self) -> bool:
-        """Whether it is CSV, perhaps under a title."""
+        """Whether it is CSV, though perhaps ragged, under a title, or without a header."""
         lines = [line for line in self.head.splitlines(keepends=True) if line.strip()]
-        below = ("".join(lines[count:]) for count in range(1, _TITLE_LINES + 1))
+        below = ("".join(lines[count:]) for count in range(_TITLE_LINES + 1))
         is_other = self.is_json or _YAML_START.match(self.head)
-        return self.is_csv or (not is_other and any(map(is_csv, below)))
+        return self.is_csv or (not is_other and any(is_csv(text, roughly=True) for text in below))
 
     def plain_lines(self) -> Iterator[str]:
         return (_LINE_END.sub("\n", line) if "\r" in line[-2:] else line for line in self.lines)
@@ -79,6 +79,8 @@ def open_rows(
     """
     name = source if isinstance(source, str) else source.source
     path, opened = file_on_disk(name), _open(source, limits, picks)
+    if picks.header is not None and (isinstance(opened, RowFile) or opened.arrow):
+        raise RequestError("--header is for CSV, TSV and XLSX; leave it out")
     if isinstance(opened, RowFile):
         if not picks.names:
             return opened
@@ -115,8 +117,8 @@ def _open(source: str | Text, limits: Limits, picks: Picks) -> Table | RowFile:
     if suffix in _WORKBOOKS:
         from .xlsx import read_workbook
 
-        return read_workbook(source, picks.names, picks.sheet)
-    return _open_text(Text.open(source), suffix, limits, picks, is_rows=bool(picks.names))
+        return read_workbook(source, picks.clues, picks.sheet)
+    return _open_text(Text.open(source), suffix, limits, picks, is_rows=picks.imply_a_table)
 
 
 def _open_text(
@@ -129,7 +131,7 @@ def _open_text(
     is_json = text.head.startswith('{"') if suffix in DELIMITERS else text.is_json
     if is_json or not (is_rows or suffix in DELIMITERS or text.holds_csv):
         return read_rows(text.source, limits, text.plain_lines())
-    table = read_delimited(name, text.lines, picks.names, DELIMITERS.get(suffix, ","))
+    table = read_delimited(name, text.lines, picks.clues, DELIMITERS.get(suffix, ","))
     if path := file_on_disk(text.source):
         with path.open("rb") as file:
             return replace(table, byte_order_mark=file.read(3).startswith(_BYTE_ORDER_MARKS))

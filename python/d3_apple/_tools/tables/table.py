@@ -1,17 +1,15 @@
-"""A table of any format: finding its header, naming its columns, and keeping its rows."""
+"""A table of any format: naming its columns, and keeping its rows."""
 
 import itertools
-import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from ..._core.errors import D3Warning, RequestError, closest
-from .cells import Spool, as_string, is_empty, unguarded
+from ..._core.errors import RequestError, closest
+from .cells import is_empty, unguarded
 
-HEAD_ROWS = 50  # those that the header is looked for in
 _MOST_NAMED = 12
 
 
@@ -60,6 +58,8 @@ class Table:
         by_fold = {folded(key): key for key in self.keys}
         close = closest(name, by_fold)
         advice = f"did you mean {by_fold[close]!r}?" if close else self.listing()
+        if all(map(self.find, name.split(","))):
+            advice = "give the flag once for each column"
         raise RequestError(f"there is no column {name!r}; {advice}")
 
     def listing(self) -> str:
@@ -85,68 +85,3 @@ def extent(cells: Sequence[Any]) -> int:
     while count and is_empty(cells[count - 1]):
         count -= 1
     return count
-
-
-def has_columns(cells: Sequence[Any], wanted: Collection[str]) -> bool:
-    names = {folded(name) for name in wanted if not name.isdecimal()}
-    return bool(names) and names <= {folded(as_string(cell)) for cell in cells}
-
-
-def header_place(head: Sequence[Record], wanted: Collection[str]) -> int:
-    """Which of the first rows, none of them empty, is the header. Those above it are a title."""
-    extents = [extent(record.cells) for record in head]
-    width = sorted(extents)[len(extents) * 2 // 3]
-
-    def is_title(place: int) -> bool:
-        filled = sum(not is_empty(cell) for cell in head[place].cells)
-        is_set_apart = head[place + 1].line > head[place].line + 1
-        is_sparse = filled == 1 or 2 * filled <= width or is_set_apart
-        return is_sparse and extents[place] < width
-
-    likeliest = next(
-        (place for place in range(len(head) - 1) if not is_title(place)), len(head) - 1
-    )
-    for place in (likeliest, *range(len(head))):
-        if has_columns(head[place].cells, wanted):
-            return place
-    return likeliest
-
-
-def table_of(
-    name: str, records: Iterable[Record], place: int, *, delimiter: str | None = None
-) -> Table:
-    """The table whose header is at `place` among the `records`, none of which is empty.
-
-    It is copied to disk, so a run is not disturbed by the file's being saved again. With a
-    `delimiter`, a row that is longer than the header has been split where it should not be.
-    """
-    records = iter(records)
-    *title, top = itertools.islice(records, place + 1)
-    header = [as_string(cell) for cell in top.cells]
-    used = {column for column, text in enumerate(header) if text.strip()}
-    spool = Spool[Record]()
-    for record in records:
-        used.update(column for column, cell in enumerate(record.cells) if not is_empty(cell))
-        if delimiter and (count := extent(record.cells)) > len(header):
-            advice = f"put text that holds {delimiter!r} in double quotes"
-            error = f"this row has {count} cells but the header {len(header)}; {advice}"
-            record = record._replace(error=error)
-        spool.append(record)
-    unit = "line" if delimiter else "row"
-    if title:
-        message = f"{name}: the header is on {unit} {top.line}, and what is above it is left out"
-        warnings.warn(message, D3Warning, stacklevel=1)
-    columns = range(min(used), max(used) + 1)
-    header = [header[column] if column < len(header) else "" for column in columns]
-    return Table(header, _Cropped(spool, columns), len(spool), unit)
-
-
-@dataclass(frozen=True)
-class _Cropped:
-    records: Iterable[Record]
-    columns: range
-
-    def __iter__(self) -> Iterator[Record]:
-        for line, cells, error in self.records:
-            kept = list(cells[self.columns.start : self.columns.stop])
-            yield Record(line, kept + [None] * (len(self.columns) - len(kept)), error)

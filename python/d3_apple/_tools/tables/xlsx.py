@@ -6,16 +6,18 @@ import itertools
 import math
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from xml.etree.ElementTree import iterparse
 
 from ..._core.errors import D3Error, D3Warning, RequestError
 from ..._core.files import as_named
-from .cells import Formatted, Uncalculated, as_string, is_dated
-from .table import HEAD_ROWS, Record, Table, extent, folded, has_columns, header_place, table_of
+from .cells import Formatted, Spool, Uncalculated, as_string, is_dated
+from .headers import Clues, table_of
+from .table import Record, Table, extent, folded
 from .writing import WriteRow, require_library
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -28,34 +30,31 @@ _DATE_FORMATS = {
 }
 # How XLSX spells a control character, or the start of text that only looks like such a spelling.
 _ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
+_NAMESPACE = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 _CREATED = datetime.datetime(2000, 1, 1)  # so that the same rows make the same bytes
 
 
-def read_workbook(source: str, wanted: Collection[str], sheet: str | None) -> Table:
-    """The `sheet`, or else the first that has the `wanted` columns, or else is not a note."""
+def read_workbook(source: str, clues: Clues, sheet: str | None) -> Table:
+    """The `sheet`, or else the first that has the named columns, or else is not a note."""
     require_library("openpyxl", "XLSX")
-    with ExitStack() as cleanup:
-        cleanup.enter_context(_reading(source))
-        book = _Workbook(as_named(source), cleanup)
-        heads = {
-            title: head
-            for title in book.titles(sheet)
-            if (head := list(itertools.islice(book.records(title), HEAD_ROWS)))
-        }
+    with _reading(source), as_named(source).open("rb") as file, closing(_opened(file)) as book:
+        titles = _titles(book, source, sheet)
+        heads = {title: Clues().head(_records(book[title])) for title in titles}
+        heads = {title: head for title, head in heads.items() if head}
         if not heads:
             raise RequestError(f"{source} is empty")
-        title = max(heads, key=lambda title: _suitability(heads[title], heads.values(), wanted))
+        title = max(heads, key=lambda title: _suitability(heads[title], heads.values(), clues))
         if others := ", ".join(repr(other) for other in heads if other != title):
             message = f"{source}: only the sheet {title!r} is read; --sheet picks {others}"
             warnings.warn(message, D3Warning, stacklevel=1)
-        return table_of(source, book.records(title), header_place(heads[title], wanted))
+        return table_of(source, _records(book[title]), clues)
 
 
 def _suitability(
-    head: list[Record], heads: Iterable[list[Record]], wanted: Collection[str]
+    head: list[Record], heads: Iterable[list[Record]], clues: Clues
 ) -> tuple[bool, bool]:
     is_note = all(extent(row.cells) == 1 for row in head) and len(head) < max(map(len, heads))
-    return any(has_columns(row.cells, wanted) for row in head), not is_note
+    return any(clues.fit(row.cells) for row in head), not is_note
 
 
 @contextmanager
@@ -73,58 +72,79 @@ def _reading(source: str) -> Iterator[None]:
         raise RequestError(f"{source} {advice}") from None
 
 
-class _Workbook:
-    def __init__(self, path: Path, cleanup: ExitStack) -> None:
-        self._path, self._cleanup = path, cleanup
-        self._values = self._open(data_only=True)
+def _opened(file: BinaryIO) -> Any:
+    """The workbook, with its text on disk. openpyxl would hold it all, and drop each "x005F_"."""
+    from openpyxl.cell.text import Text
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.xml.constants import SHARED_STRINGS
 
-    def _open(self, *, data_only: bool) -> Any:
-        import openpyxl
+    def read_strings() -> None:
+        reader.shared_strings = Spool[str]()
+        if (part := reader.package.find(SHARED_STRINGS)) is not None:
+            for node in _children(reader.archive.open(part.PartName[1:]), "sst", "si"):
+                text: Any = Text.from_tree(node)
+                reader.shared_strings.append(text.content)
 
-        file = self._cleanup.enter_context(self._path.open("rb"))
-        book = openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
-        return self._cleanup.enter_context(closing(book))
+    reader: Any = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+    reader.read_strings = read_strings
+    reader.read()
+    return reader.wb
 
-    def titles(self, typed: str | None) -> list[str]:
-        sheets = self._values.worksheets
-        if typed is None:
-            return [sheet.title for sheet in sheets if sheet.sheet_state == "visible"]
-        if found := [sheet.title for sheet in sheets if folded(sheet.title) == folded(typed)]:
-            return found[:1]
-        titles = ", ".join(repr(sheet.title) for sheet in sheets)
-        raise RequestError(f"{self._path} has no sheet {typed!r}; it has {titles}")
 
-    def records(self, title: str) -> Iterator[Record]:
-        """The rows that hold something."""
-        from openpyxl.cell.read_only import EMPTY_CELL
+def _titles(book: Any, source: str, typed: str | None) -> list[str]:
+    sheets = book.worksheets
+    if typed is None:
+        return [sheet.title for sheet in sheets if sheet.sheet_state == "visible"]
+    if found := [sheet.title for sheet in sheets if folded(sheet.title) == folded(typed)]:
+        return found[:1]
+    titles = ", ".join(repr(sheet.title) for sheet in sheets)
+    raise RequestError(f"{source} has no sheet {typed!r}; it has {titles}")
 
-        formulas = self._formulas(title)
-        for number, row in self._rows(self._values, title):
-            cells = list(map(_cell, row))
-            # Only a second reading tells an empty cell with a style from a formula with no value.
-            if any(c.value is None and c is not EMPTY_CELL and c.data_type == "n" for c in row):
-                for place, cell in enumerate(next(twin for n, twin in formulas if n == number)):
-                    if (
-                        cell.data_type == "f"
-                        and cells[place] is None
-                        and row[place].data_type == "n"
-                    ):
-                        cells[place] = Uncalculated(getattr(cell.value, "text", cell.value))
-            if extent(cells):
-                yield Record(number, cells)
 
-    def _formulas(self, title: str) -> Iterator[tuple[int, Any]]:
-        yield from self._rows(self._open(data_only=False), title)
+def _records(sheet: Any) -> Iterator[Record]:
+    """The rows that hold something.
 
-    def _rows(self, book: Any, title: str) -> Iterator[tuple[int, Any]]:
-        book[title].reset_dimensions()  # Some programs state a size of one cell.
-        return enumerate(self._cleanup.enter_context(closing(book[title].iter_rows())), start=1)
+    `iter_rows` keeps half a kilobyte of each row, and shows a formula with no value as a blank.
+    """
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = sheet.parent
+    dates = book.epoch, book._date_formats, book._timedelta_formats
+    parser = WorkSheetParser(None, sheet._shared_strings, True, *dates)  # type: ignore[arg-type]
+    for row in _children(sheet._get_source(), "sheetData", "row"):
+        number, parsed = parser.parse_row(row)
+        parser.row_dimensions.clear()
+        cells = {}
+        for node, fields in zip(row, parsed, strict=True):
+            cell = ReadOnlyCell(sheet, **fields)
+            is_blank = cell.value is None and cell.data_type == "n"
+            if is_blank and (formula := node.findtext(f"{_NAMESPACE}f")) is not None:
+                cells[cell.column] = Uncalculated(f"={formula}")
+            elif cell.value is not None:
+                cells[cell.column] = _cell(cell)
+        if extent(values := [cells.get(n) for n in range(1, max(cells, default=0) + 1)]):
+            yield Record(number, values)
+
+
+def _children(xml: BinaryIO, parent: str, tag: str) -> Iterator[Any]:
+    """Each `tag` element of the `parent`, which forgets it afterwards."""
+    parent, tag = _NAMESPACE + parent, _NAMESPACE + tag
+    with xml:
+        events = iterparse(xml, ("start", "end"))
+        for holder in (node for _, node in events if node.tag == parent):
+            for event, node in events:
+                if event == "end" and node.tag == tag:
+                    yield node
+                    holder.clear()
 
 
 def _cell(cell: Any) -> Any:
     if isinstance(value := cell.value, str):
         return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
-    if value is None or isinstance(value, bool) or (pattern := cell.number_format) == "General":
+    if isinstance(value, bool):
+        return value
+    if (pattern := cell.number_format) == "General" and _fits_a_number(value):
         return value
     if isinstance(value, datetime.datetime) and value.time() == datetime.time.min:
         value = value if "h" in pattern.lower() else value.date()
