@@ -4,10 +4,22 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
+from inspect import signature
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from .errors import BackendError, RequestError, naming
-from .questions import as_text, probabilities_of
+from .questions import MAX_LEVELS, as_text, probabilities_of
 from .types import Response
 
 T = TypeVar("T")
@@ -50,10 +62,17 @@ class Form(Generic[T]):
                 kind = BackendError if answer["error"] == "invalid_model_output" else RequestError
                 raise kind(f"{self._schema.__name__}.{name}: {answer['message']}")
             found = {asked.values[key]: p for key, p in probabilities_of(answer).items()}
-            values[name] = answer["score"] if asked.is_mean else max(found, key=found.__getitem__)
+            values[name] = max(found, key=found.__getitem__)
+            if asked.is_mean:
+                low, *_, high = asked.values.values()
+                step = (high - low) / (len(found) - 1)
+                values[name] = float(min(low + step * answer["score"], high))
             probabilities[name] = found
         schema: Any = self._schema
         if dataclasses.is_dataclass(self._schema):
+            for name, info in getattr(schema, "__pydantic_fields__", {}).items():
+                if name in values and isinstance(info.validation_alias, str):
+                    values[info.validation_alias] = values.pop(name)
             return Decision(schema(**values), probabilities, response)
         value = schema.model_validate(values, by_alias=False, by_name=True)
         return Decision(value, probabilities, response)
@@ -63,27 +82,38 @@ def _fields(schema: Any) -> Iterator[tuple[str, Any, list[Any], bool]]:
     """Each field's name, type and annotations, and whether it lacks a default."""
     if not isinstance(schema, type):
         raise RequestError(f"decide takes a class first, not a {type(schema).__name__}")
-    if dataclasses.is_dataclass(schema):
+    if hasattr(schema, "__pydantic_fields__"):  # a model, or one of its dataclasses
+        for name, info in schema.__pydantic_fields__.items():
+            kind, notes = _unwrapped(info.annotation)
+            yield name, kind, [*notes, *info.metadata, info], info.is_required()
+    elif dataclasses.is_dataclass(schema):
         try:
             hints = get_type_hints(schema, include_extras=True)
         except NameError as error:
-            raise RequestError(f"{schema.__name__}: {error}; define it in the module") from None
-        for field in dataclasses.fields(schema):
-            if field.init:
-                is_required = field.default is field.default_factory is dataclasses.MISSING
-                yield field.name, *_unwrapped(hints[field.name]), is_required
-    elif hasattr(schema, "model_fields"):
-        for name, info in schema.model_fields.items():
-            kind, notes = _unwrapped(info.annotation)
-            yield name, kind, [*notes, *info.metadata, info], info.is_required()
+            raise RequestError(
+                f"{schema.__name__}: {error}; define or import it at the top of its module"
+            ) from None
+        for name, parameter in signature(schema).parameters.items():  # InitVars are no `fields`
+            if name in hints:
+                yield name, *_unwrapped(hints[name]), parameter.default is parameter.empty
     else:
         raise RequestError(f"{schema.__name__} is neither a dataclass nor a pydantic model")
 
 
 def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:
+    """The type and its annotations, among which `NoneType` means that it is optional."""
     if get_origin(hint) is Annotated:
         kind, notes = _unwrapped(hint.__origin__)
-        return kind, [*notes, *hint.__metadata__]
+        for note in hint.__metadata__:  # pydantic's `Field` keeps its bounds inside
+            notes += [*getattr(note, "metadata", ()), note]
+        return kind, notes
+    if get_origin(hint) in (Union, UnionType):
+        match [each for each in get_args(hint) if each is not NoneType]:
+            case [only]:
+                kind, notes = _unwrapped(only)
+                return kind, [*notes, NoneType]
+    if isinstance(hint, dataclasses.InitVar):
+        return _unwrapped(hint.type)
     if type(hint).__name__ == "TypeAliasType":  # a `type` statement
         return _unwrapped(hint.__value__)
     return hint, []
@@ -94,18 +124,22 @@ def _ask(kind: Any, notes: Sequence[Any], is_required: bool) -> _Asked | None:
     written = _last(notes, str)
     described = _last([getattr(note, "description", None) for note in notes], str)
     criteria = _last(notes, Mapping | list | tuple)
-    values = _values(kind, criteria)
+    values = _values(kind, criteria, notes)
     if not (written or is_required or (described and values)):
         return None  # It keeps its default.
     if values is None:
         raise RequestError(f"the model cannot fill in this type; use {_TYPES}, or give a default")
     if not (instructions := written or described):
         raise RequestError('it has no question; write its type as Annotated[TYPE, "Question?"]')
+    if kind is int and not isinstance(criteria, list | tuple):
+        criteria = [(criteria or {}).get(value, str(value)) for value in values]
     if isinstance(criteria, list | tuple):
         if len(criteria) != len(values):
             raise RequestError(f"it has {len(values)} values, but {len(criteria)} levels")
         question = {"type": "score", "instructions": instructions, "criteria": list(criteria)}
         return _Asked(question, {str(n): value for n, value in enumerate(values)}, kind is float)
+    if kind is not bool and any(note is NoneType for note in notes):
+        raise RequestError('the model never picks None; leave it out, or add an option "none"')
     options = {_option(value): value for value in values}
     if len(options) < len(values) or len(set(values)) < len(values):
         raise RequestError("two of its values read the same; rename one")
@@ -118,15 +152,33 @@ def _ask(kind: Any, notes: Sequence[Any], is_required: bool) -> _Asked | None:
     return _Asked(question, options)
 
 
-def _values(kind: Any, criteria: object) -> Sequence[Any] | None:
+def _values(kind: Any, criteria: object, notes: Sequence[Any]) -> Sequence[Any] | None:
     if kind is bool:
         return False, True
     if get_origin(kind) is Literal:
         return get_args(kind)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return list(kind)
-    if kind in (float, int) and isinstance(criteria, list | tuple):
-        return range(len(criteria))
+    if kind not in (float, int):
+        return None
+    low, high = _bound(notes, "ge", "gt", kind is int), _bound(notes, "le", "lt", -(kind is int))
+    count = len(criteria) if isinstance(criteria, list | tuple) else None
+    if kind is int and low is not None and high is not None:
+        numbers = range(int(low), int(high) + 1)
+        return numbers if count or high - low < MAX_LEVELS else None
+    if count is None:
+        return None
+    first = low or 0
+    step = 1 if high is None or kind is int else (high - first) / max(count - 1, 1)
+    return [first + step * level for level in range(count)]
+
+
+def _bound(notes: Sequence[Any], closed: str, open_: str, inwards: int) -> Any:
+    """From `Field(ge=1, le=5)`, or the `annotated_types` that it stands for."""
+    for note in reversed(notes):
+        for name, shift in (closed, 0), (open_, inwards):
+            if (bound := getattr(note, name, None)) is not None:
+                return bound + shift
     return None
 
 

@@ -1,7 +1,7 @@
 """`decide`: a class's fields become questions, and the answers an instance of it."""
 
 import enum
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import InitVar, dataclass, field, make_dataclass
 from typing import Annotated, Literal
 
 import pydantic
@@ -97,6 +97,11 @@ def one_field(hint):
         (Annotated[float, "Q", ["low", "high"]], "score", ["low", "high"], 0.75),
         (Annotated[int, "Q", ("low", "high")], "score", ["low", "high"], 1),
         (Annotated[Literal[1, 5], "Q", ["low", "high"]], "score", ["low", "high"], 5),
+        (Annotated[bool | None, "Q"], "noul", None, True),
+        (Annotated[bool, "Q"] | None, "noul", None, True),
+        (Annotated[int, "Q", pydantic.Field(ge=1, lt=4)], "score", ["1", "2", "3"], 3),
+        (Annotated[int, "Q", MOODS, pydantic.Field(ge=1, le=3)], "score", MOODS, 3),
+        (Annotated[float, "Q", ["a", "b"], pydantic.Field(ge=1, le=5)], "score", ["a", "b"], 4.0),
     ],
 )
 def test_each_kind_of_field(hint, kind, criteria, value):
@@ -118,6 +123,8 @@ def test_each_kind_of_field(hint, kind, criteria, value):
         (one_field(Annotated[Literal["1", 1], "Q"]), "Form.it: two of its values read the same"),
         (one_field(Annotated[Literal[b"a"], "Q"]), "Form.it: b'a' cannot be an option"),
         (one_field(Annotated[Size, "Q", {"big": ""}]), "'big' is described, but is not one of"),
+        (one_field(Annotated[Team | None, "Q"]), "Form.it: the model never picks None"),
+        (one_field(Annotated[int, "Q", pydantic.Field(ge=0, le=99)]), "cannot fill in this type"),
         (one_field("Unknown"), "Form: name 'Unknown' is not defined"),
         (make_dataclass("Form", []), "Form has no field with a question"),
         (dict, "dict is neither a dataclass nor a pydantic model"),
@@ -134,3 +141,28 @@ def test_an_overflow_is_the_backends_error():
     model.weight = float("nan")
     with pytest.raises(BackendError, match=r"Ticket\.refund: the model's output is not finite"):
         model.decide(Ticket)
+
+
+def test_inherited_and_init_only_fields():
+    @dataclass(slots=True, kw_only=True)
+    class Base:
+        first: Annotated[bool, "Q"]
+        notes: list[str] = field(default_factory=list)
+
+    @dataclass(kw_only=True)
+    class Derived(Base):
+        second: InitVar[Annotated[Team, "Q"]]
+
+        def __post_init__(self, second):
+            self.notes.append(second)
+
+    value = Rising().decide(Derived).value
+    assert (value.first, value.notes) == (True, [Team.TECHNICAL])
+
+
+def test_a_pydantic_dataclass():
+    @pydantic.dataclasses.dataclass
+    class Review:
+        stars: int = pydantic.Field(description="Q", ge=1, le=5, alias="Stars")
+
+    assert Rising().decide(Review).value.stars == 5
