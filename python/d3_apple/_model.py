@@ -1,17 +1,17 @@
 """The interface of a loaded model, wherever it runs."""
 
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
+from ._ahead import ask, ask_ahead, ask_async
 from ._core.calibration import Traits
-from ._core.errors import BackendError, D3Error, RequestError, naming
-from ._core.jobs import Job, Pool, failed_with, result_of
+from ._core.errors import BackendError, D3Error, naming
+from ._core.jobs import Job, Pool
 from ._core.limits import Limits
 from ._core.typed import Decision, Form
 from ._core.types import Answer, Floats, Questions, Response
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from ._media import ImageInput, VideoInput
 
 T = TypeVar("T")
-
-_ARGUMENTS = ("state", "questions", "images", "videos")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,19 +36,6 @@ class ModelInfo:
     question_types: tuple[str, ...] | None = None
     joint_answers: bool = False  # whether an answer depends on the questions asked with it
     calibration: str | None = None  # a digest of the one that its answers have, here or at a server
-
-
-class InFlight:
-    """The requests that a model is given at once. Media are large, so they have their own count."""
-
-    def __init__(self, texts: int, media: int) -> None:
-        self.texts, self.media = Pool("d3-request", texts), Pool("d3-request", media)
-
-    def pool_for(self, images: object, videos: object) -> Pool:
-        # Arrays have no truth value, and what is no list at all is for the model to refuse.
-        given = (each for each in (images, videos) if each is not None)
-        has_media = any(not isinstance(each, list | tuple) or each for each in given)
-        return self.media if has_media else self.texts
 
 
 class Model(ABC):
@@ -85,7 +70,8 @@ class Model(ABC):
 
         Short texts that are waiting for a local model share a pass, which changes last digits.
         """
-        return on_own_thread(partial(self.system_one, state, questions, images, videos))
+        job = Job(partial(self.system_one, state, questions, images, videos))
+        return Pool("d3-request", 1).put(job)
 
     async def system_one_async(
         self,
@@ -95,14 +81,7 @@ class Model(ABC):
         videos: "Sequence[VideoInput] | None" = None,
     ) -> Response:
         """`submit` for asyncio. Any number may wait at once, and cancelling one drops its work."""
-
-        def ask() -> Response:
-            future = self.submit(state, questions, images, videos)
-            job.add_done_callback(lambda _: future.cancel())
-            return future.result()
-
-        job = Job(ask)
-        return await result_of(self._in_flight.pool_for(images, videos).put(job))
+        return await ask_async(self, state=state, questions=questions, images=images, videos=videos)
 
     @overload
     def system_one_many(
@@ -149,7 +128,7 @@ class Model(ABC):
         A question that fails raises its error.
         """
         form = Form(schema)
-        return form.filled(self.system_one(state, form.questions, images, videos))
+        return form.filled(ask(self, state, form.questions, images=images, videos=videos))
 
     def hidden_states(
         self,
@@ -166,11 +145,6 @@ class Model(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release the model's memory. It answers nothing afterwards."""
-
-    @cached_property
-    def _in_flight(self) -> InFlight:
-        """Made on first use, since a user's subclass has no `__init__` of ours to call."""
-        return InFlight(texts=1, media=1)
 
     def _foreseen_failures(
         self, state: object, questions: Questions, videos: "Sequence[VideoInput]"
@@ -192,51 +166,3 @@ def info_of(model: Model) -> ModelInfo:
     """A user's subclass may have given the name `info` to something of its own."""
     info = getattr(model, "info", None)
     return info if isinstance(info, ModelInfo) else ModelInfo()
-
-
-def on_own_thread(work: Callable[[], Response]) -> Future[Response]:
-    return Pool("d3-request", 1).put(Job(work))
-
-
-def ask_ahead(
-    model: Model, items: Iterable[T], request_of: Callable[[T], Mapping[str, Any]]
-) -> Generator[tuple[T, Future[Response]], None, None]:
-    """Each item with its future, in order. Later ones are submitted, to keep the model busy.
-
-    Wait for each future before taking the next. A `RequestError` from `request_of` comes through
-    the item's future, and an error from `items` only after the items before it.
-    """
-    queue: deque[tuple[T, Future[Response], Pool]] = deque()
-    in_flight = model._in_flight
-    held = {in_flight.texts: 0, in_flight.media: 0}
-    try:
-        try:
-            for item in items:
-                future, pool = _submit(model, partial(request_of, item))
-                queue.append((item, future, pool))
-                held[pool] += 1
-                while queue and (held[pool] >= pool.size or queue[0][1].done()):
-                    yield queue[0][:2]
-                    held[queue.popleft()[2]] -= 1
-        except Exception:
-            yield from (waiting[:2] for waiting in queue)
-            raise
-        yield from (waiting[:2] for waiting in queue)
-    finally:
-        for _, future, _ in queue:
-            future.cancel()
-
-
-def _submit(model: Model, read: Callable[[], object]) -> tuple[Future[Response], Pool]:
-    try:
-        request = read()
-        if not isinstance(request, Mapping):
-            raise RequestError(
-                f"a request is a dict of {', '.join(_ARGUMENTS)}, not a {type(request).__name__}"
-            )
-        for name in request.keys() - _ARGUMENTS:
-            raise RequestError(f"unknown key {name!r}; a request has {', '.join(_ARGUMENTS)}")
-    except RequestError as error:
-        return failed_with(error), model._in_flight.texts
-    pool = model._in_flight.pool_for(request.get("images"), request.get("videos"))
-    return model.submit(**request), pool

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from typer import BadParameter, Exit
 
+from .._ahead import ask_ahead
 from .._core.errors import D3Error, RequestError
 from .._core.jobs import Worker, failed_with
 from .._core.questions import check_value
 from .._core.urls import is_url
 from .._media import MediaOptions
-from .._model import Model, ask_ahead
+from .._model import Model
 from .._tools.tables.answers import Tally, errors_of
 from .._tools.tables.columns import PickedRows, Picks
 from .._tools.tables.failures import RowFailures

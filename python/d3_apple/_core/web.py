@@ -14,6 +14,8 @@ from .sloppy_http import forgive_sloppy_http
 from .urls import Address, is_local
 
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": "d3-apple"}
+# Above its keep-alive count, httpcore closes every idle connection, even one just handed out.
+_POOL = httpx.Limits(max_connections=100, max_keepalive_connections=100)
 
 # httpx logs each URL whole. This keeps our own requests out of that log.
 _is_sending = ContextVar("is_sending", default=False)
@@ -32,7 +34,7 @@ class WebClient(httpx.Client):
         login: Login | None = None,
     ) -> None:
         self._login, self._trust = login, Trust(address)
-        direct = httpx.HTTPTransport(verify=self._trust)
+        direct = httpx.HTTPTransport(verify=self._trust, limits=_POOL)
         super().__init__(timeout=timeout, headers=headers, transport=direct)
         self._outward = None if is_local(address.host) else self._through_proxy()
 
@@ -81,7 +83,7 @@ class WebClient(httpx.Client):
     def _through_proxy(self) -> httpx.Client:
         """A client that heeds the environment's proxy, if there is one."""
         try:
-            return httpx.Client(verify=self._trust, cookies=self.cookies.jar)
+            return httpx.Client(verify=self._trust, limits=_POOL, cookies=self.cookies.jar)
         except (ImportError, ValueError, httpx.InvalidURL):  # Its message can quote the proxy.
             raise D3Error(
                 "the proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY cannot be used; correct or "

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from .._ahead import InFlight
 from .._backends.base import Backend
 from .._checkpoints.checkpoint import HostParts
 from .._core.calibration import Calibration, Traits
@@ -15,7 +16,7 @@ from .._core.errors import CheckpointError, D3Error, RequestError
 from .._core.jobs import failed_with
 from .._core.types import Answer, Floats, Questions, Response
 from .._media import ImageInput, MediaOptions, VideoInput
-from .._model import InFlight, Model, ModelInfo
+from .._model import Model, ModelInfo
 from .prepare import Preparer
 from .prepared import Prepared
 from .prompts.builder import PromptBuilder
@@ -36,6 +37,8 @@ class HostOptions:
 
 class LocalModel(Model):
     """`prepare` may run on any number of threads at once; the scheduler runs one pass at a time."""
+
+    _takes_many = True
 
     def __init__(self, parts: HostParts, engine: Backend, options: HostOptions) -> None:
         self.name, self.backend = parts.name, engine.name

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -21,15 +22,17 @@ from .._core.errors import BackendError, MediaError
 from .._core.jobs import check_wanted
 from .._core.urls import Address, connection_hint, read_address
 from .._core.web import WebClient
-from .load import ServerLoad
+from .load import SECONDS_BETWEEN_CHECKS, Call, ServerLoad
 
 DEFAULT_TIMEOUT = 120.0
 RETRIES = 3
+_CROWDED_RETRIES = 10  # further ones, after refusals that our other requests may have caused
 _FIRST_WAIT_SECONDS = 0.5
 _CONNECT_SECONDS = 10.0
 _PASSING = (408, 429, 502, 503, 504, 529)
-_SECONDS_BETWEEN_CHECKS = 0.1
 _LARGEST_REPLY = 64 * 2**20
+
+_sending: ContextVar[Call] = ContextVar("sending")  # A socket outlives the call that opened it.
 
 
 @dataclass(frozen=True)
@@ -48,41 +51,38 @@ class Connection:
         if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
             raise BackendError(f"timeout must be a positive number of seconds, not {timeout!r}")
         address = _root(url)
-        self.url, self._key, self._timeout = address.url, key, timeout
+        self.url, self._key, self.timeout = address.url, key, timeout
         headers = {"user-agent": f"d3-apple/{__version__}", "accept": "application/json"}
         if key:
             headers["authorization"] = f"Bearer {key}"
         self._client = WebClient(address, timeout, headers=headers)
         self.load = ServerLoad(timeout)
 
-    def deadline(self) -> float:
-        """When a call that starts now must end, with all its requests and waits."""
-        return time.monotonic() + self._timeout
-
-    def call(self, path: str, body: bytes | None, deadline: float) -> Reply:
+    def call(self, path: str, body: bytes | None, call: Call) -> Reply:
         """The last reply, which is an error if the server stayed busy."""
-        for attempt in range(RETRIES + 1):
+        retries = crowded_retries = 0
+        while True:
             check_wanted()
             try:
-                outcome: Reply | str = self._send(path, body, deadline)
-            except (httpx.ConnectTimeout, httpx.NetworkError, httpx.RemoteProtocolError) as error:
-                outcome = self.plain(str(error)) or type(error).__name__
+                with call.turn():
+                    outcome = self._attempt(path, body, call)
+                    if isinstance(outcome, Reply) and outcome.status not in _PASSING:
+                        call.answered()
+                        break
+                    was_crowded = call.refused()
             except httpx.TimeoutException:
                 # Not sent again: the server may still be at work on it.
                 raise BackendError(
-                    f"{self.url} did not answer within {self._timeout:g} s; raise the timeout"
+                    f"{self.url} did not answer within {self.timeout:g} s; raise the timeout"
                 ) from None
-            except MediaError as error:  # Its certificate.
-                raise BackendError(f"cannot use {self.url}: {error}") from None
-            except httpx.HTTPError as error:
-                raise BackendError(f"cannot use {self.url}: {type(error).__name__}") from None
-            if isinstance(outcome, Reply) and outcome.status not in _PASSING:
-                break
-            self.load.refused()
             asked = outcome.retry_after if isinstance(outcome, Reply) else None
-            wait = _FIRST_WAIT_SECONDS * 2**attempt if asked is None else asked
+            wait = _FIRST_WAIT_SECONDS * 2**retries if asked is None else asked
             wait *= random.uniform(1, 1.25)  # or refused clients would all come back together
-            if attempt == RETRIES or time.monotonic() + wait >= deadline:
+            if was_crowded and crowded_retries < _CROWDED_RETRIES:
+                crowded_retries += 1
+            else:
+                retries += 1
+            if retries > RETRIES or time.monotonic() + wait >= call.deadline:
                 break
             time.sleep(wait)
         if isinstance(outcome, str):
@@ -99,10 +99,26 @@ class Connection:
     def close(self) -> None:
         self._client.close()
 
-    def _send(self, path: str, body: bytes | None, deadline: float) -> Reply:
+    def _attempt(self, path: str, body: bytes | None, call: Call) -> Reply | str:
+        """The reply, or why the connection failed."""
+        sending = _sending.set(call)
+        try:
+            return self._send(path, body, call)
+        except (httpx.ConnectTimeout, httpx.NetworkError, httpx.RemoteProtocolError) as error:
+            return self.plain(str(error)) or type(error).__name__
+        except httpx.TimeoutException:
+            raise
+        except MediaError as error:  # Its certificate.
+            raise BackendError(f"cannot use {self.url}: {error}") from None
+        except httpx.HTTPError as error:
+            raise BackendError(f"cannot use {self.url}: {type(error).__name__}") from None
+        finally:
+            _sending.reset(sending)
+
+    def _send(self, path: str, body: bytes | None, call: Call) -> Reply:
         if self._client.is_closed:
             raise BackendError(f"the model at {self.url} has been closed; load it again")
-        left = _time_left(deadline)
+        left = call.time_left()
         with self._client.stream(
             "GET" if body is None else "POST",
             self.url + path,
@@ -116,7 +132,7 @@ class Connection:
                 content += chunk
                 if len(content) > _LARGEST_REPLY:
                     raise BackendError(f"{self.url} sent a reply too long to be System One's")
-                _time_left(deadline)
+                call.time_left()
         parsed = None
         with suppress(ValueError, RecursionError):
             parsed = json.loads(content)
@@ -134,11 +150,11 @@ def _hang_up_when_cancelled(event: str, info: dict[str, Any]) -> None:
 def _read_while_wanted(
     read: Callable[[int, float], bytes], max_bytes: int, timeout: float
 ) -> bytes:
-    deadline = time.monotonic() + timeout
+    """Until the call's deadline, which may move, in place of `timeout`."""
     while True:
         check_wanted()
         with suppress(httpcore.ReadTimeout):
-            return read(max_bytes, min(_time_left(deadline), _SECONDS_BETWEEN_CHECKS))
+            return read(max_bytes, min(_sending.get().time_left(), SECONDS_BETWEEN_CHECKS))
 
 
 def _root(text: str) -> Address:
@@ -151,12 +167,6 @@ def _root(text: str) -> Address:
     if address.login or url.query or ("#" in text and not address.fingerprint):
         raise BackendError("give the server's URL without a password or query; a key is api_key")
     return replace(address, url=re.sub(r"(/v1(/systemone|/models)?)?/*$", "", str(url), count=1))
-
-
-def _time_left(deadline: float) -> float:
-    if (seconds := deadline - time.monotonic()) <= 0:
-        raise httpx.ReadTimeout("past the deadline")
-    return seconds
 
 
 def _seconds(retry_after: str | None) -> float | None:

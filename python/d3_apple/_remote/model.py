@@ -1,7 +1,6 @@
 """`system_one`, answered by a server."""
 
 import json
-import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -10,17 +9,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from .._ahead import InFlight
 from .._core.calibration import Calibration
 from .._core.errors import BackendError, D3Error, D3Warning
-from .._core.jobs import Pool, failed_with
+from .._core.jobs import Job, failed_with
 from .._core.limits import Limits, over_limit
 from .._core.questions import Question, as_text, check_value, parse_questions
 from .._core.targets import Target
 from .._core.types import Answer, FailedAnswer, Questions, Response
 from .._core.urls import find_key
 from .._media import ImageInput, VideoInput
-from .._model import Model, on_own_thread
+from .._model import Model
 from .connection import Connection
+from .load import MOST_MEDIA, MOST_TEXTS, Call
 from .replies import blamed_questions, error_for, is_too_long, read_answer, served_model
 from .uploads import Uploads
 
@@ -58,13 +59,15 @@ def connect(
 
 class RemoteModel(Model):
     backend = "remote"
+    _takes_many = True
 
     def __init__(
         self, connection: Connection, limits: Limits, calibration: Calibration | None
     ) -> None:
         self._connection, self._limits, self._calibration = connection, limits, calibration
-        self._in_flight = connection.load
-        reply = connection.call("/v1/models", None, connection.deadline())
+        # Tasks wait in the first for their turn to be read, and then in the second to be sent.
+        self._in_flight, self._senders = (InFlight(MOST_TEXTS, MOST_MEDIA) for _ in range(2))
+        reply = connection.call("/v1/models", None, Call(connection.timeout))
         if reply.status != 200:
             raise error_for(reply, connection)
         with self._reading():
@@ -84,7 +87,7 @@ class RemoteModel(Model):
         images: Sequence[ImageInput] | None = None,
         videos: Sequence[VideoInput] | None = None,
     ) -> Response:
-        return self._prepare(state, questions, images, videos)()
+        return self._prepare(state, questions, images, videos)(Call(self._connection.timeout))
 
     def submit(
         self,
@@ -94,16 +97,22 @@ class RemoteModel(Model):
         videos: Sequence[VideoInput] | None = None,
     ) -> Future[Response]:
         try:
-            return on_own_thread(self._prepare(state, questions, images, videos))
+            ask = self._prepare(state, questions, images, videos)
         except D3Error as error:
             return failed_with(error)
+
+        def ask_among_others() -> Response:
+            with self._connection.load.call() as call:
+                return ask(call)
+
+        return self._senders.pool_for(images, videos).put(Job(ask_among_others))
 
     def close(self) -> None:
         self._connection.close()
 
     def _prepare(
         self, state: object, questions: object, images: object, videos: object
-    ) -> Callable[[], Response]:
+    ) -> Callable[[Call], Response]:
         """Reads the state and media now, since a caller may go on to reuse their buffers."""
         parsed = parse_questions(questions, self._limits, self.info.question_types)
         check_value(state, "the state", self._limits)
@@ -111,25 +120,24 @@ class RemoteModel(Model):
         uploads = Uploads(images, videos, self._limits, self._served, rates)
         # As the prompt's own text, so that no server can rewrite JSON or find media in it.
         shared = {"model": self.name, "state": "" if state is None else as_text(state)}
-        return partial(self._ask, parsed, shared, uploads, self._in_flight.pool_for(images, videos))
+        return partial(self._ask, parsed, shared, uploads)
 
     def _ask(
         self,
         parsed: Mapping[str, Question | Target | FailedAnswer],
         shared: Mapping[str, str],
         uploads: Uploads,
-        pool: Pool,
+        call: Call,
     ) -> Response:
         valid = [(key, item) for key, item in parsed.items() if isinstance(item, Question | Target)]
         most = self._limits.questions if self._served.is_ours else _VLLM_QUESTIONS
         waiting = [dict(valid[start : start + most]) for start in range(0, len(valid), most)]
-        calls = 0
+        calls = tokens = 0
         answers: dict[str, Answer] = {}
-        tokens, began, deadline = 0, time.monotonic(), self._connection.deadline()
         while waiting:
             asked = waiting.pop()
             body = self._encode({**shared, "questions": _wire(asked), **uploads.fields})
-            reply = self._connection.call("/v1/systemone", body, deadline)
+            reply = self._connection.call("/v1/systemone", body, call)
             if reply.is_calibrated:  # It may have been restarted since it was first asked.
                 self._refuse_second_calibration()
             if reply.status == 200:
@@ -147,7 +155,6 @@ class RemoteModel(Model):
                 error = error_for(reply, self._connection)
                 error.args = (uploads.with_file_name(str(error)),)
                 raise error
-        self._connection.load.answered(pool, time.monotonic() - began)
         response: Response = {
             "model": self.name,
             "answers": {

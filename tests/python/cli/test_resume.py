@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from d3_apple import BackendError, _sample
+from d3_apple._ahead import InFlight
 from d3_apple._core.jobs import Worker, failed_with
-from d3_apple._model import InFlight
 from d3_apple._tools.tables.journal import Journal
 from support.echo import EchoModel, read_table
 
@@ -233,7 +233,7 @@ def test_a_cache_that_cannot_be_used_has_nothing_to_resume(d3, echo, monkeypatch
 class Crowd(EchoModel):
     """It answers no row after the fifth until four are waiting."""
 
-    backend = "remote"
+    backend, system_one, _takes_many = "remote", EchoModel.system_one, True
 
     def __init__(self):
         super().__init__()

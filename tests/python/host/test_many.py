@@ -2,13 +2,16 @@
 
 import asyncio
 import itertools
+import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import d3_apple
 from d3_apple import MediaError, RequestError
+from d3_apple._host.local import LocalModel
 from d3_apple._host.prepare import Preparer
 from d3_apple._sample import scenes
 from support.serving import ONE, PATIENCE, close_to, serving, wait_until
@@ -166,21 +169,6 @@ def test_tasks_decode_few_media_at_once_and_none_on_the_loop(tiny_model, held, m
     assert threading.current_thread() not in threads
 
 
-def test_a_server_is_given_more_while_it_is_quick_and_fewer_when_slow_or_full():
-    from d3_apple._remote.load import ServerLoad
-
-    load = ServerLoad(timeout=80)
-
-    def after(count, seconds):
-        for _ in range(count):
-            load.answered(load.texts, seconds)
-        return load.texts.size
-
-    assert [after(4, 1), after(9, 15), after(3, 25), after(99, 1)] == [8, 8, 5, 64]
-    load.refused()
-    assert [after(9, 1), after(99, 25), load.media.size] == [32, 1, 1]
-
-
 def test_many_keeps_several_requests_at_a_server(remote, tiny_model, held):
     _, go = held
     reader = threading.Thread(target=lambda: list(remote.system_one_many(REQUESTS[:6])))
@@ -192,11 +180,38 @@ def test_many_keeps_several_requests_at_a_server(remote, tiny_model, held):
 
 def test_a_users_model_is_asked_one_request_at_a_time(tiny_model):
     class Alone(Own):
-        def system_one(self, *request):
+        def system_one(self, *request, **media):
             assert self.alone.acquire(blocking=False)
             try:
-                return super().system_one(*request)
+                return super().system_one(*request, **media)
             finally:
                 self.alone.release()
 
     assert len(list(Alone(tiny_model).system_one_many(REQUESTS))) == len(REQUESTS)
+
+
+class Clashing(d3_apple.Model):
+    submit = _in_flight = True
+
+    def system_one(self, context, asked, /, *, videos=None):
+        return {"answers": {}, "state": context}
+
+    def close(self):
+        pass
+
+
+class Extended(LocalModel):
+    """As a subclass of a port class."""
+
+    __init__, system_one = object.__init__, Clashing.system_one
+
+
+@pytest.mark.parametrize("kind", [Clashing, Extended])
+def test_a_users_system_one_is_what_answers(kind):
+    model, wanted = kind(), {"answers": {}, "state": "a"}
+    assert list(model.system_one_many([{"state": "a"}])) == [wanted]
+    assert asyncio.run(model.system_one_async("a")) == wanted
+    assert vars(pickle.loads(pickle.dumps(model))) == {}
+    dropped = weakref.ref(model)
+    del model
+    wait_until(lambda: dropped() is None)

@@ -202,7 +202,7 @@ def test_failures_are_bounded_and_plain(remote, peer, waits, reply, tries, error
 def test_a_request_that_times_out_is_not_sent_again(remote, peer, monkeypatch):
     release = threading.Event()
     peer.script.append(lambda: release.wait(PATIENCE) and None)
-    monkeypatch.setattr(remote._connection, "_timeout", 0.2)
+    monkeypatch.setattr(remote._connection, "timeout", 0.2)
     with pytest.raises(BackendError, match=r"within 0\.2 s|timed out"):
         remote.system_one("", ONE)
     release.set()

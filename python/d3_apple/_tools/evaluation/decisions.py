@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
+from ..._ahead import ask_ahead
 from ..._core.errors import RequestError
 from ..._core.questions import Question
-from ..._model import Model, ask_ahead
+from ..._model import Model
 from ..tables.failures import RowFailures
 from ..tables.request import Request
 from .cases import Case, Label, Problem, first_likeliest, option_names, option_probabilities
