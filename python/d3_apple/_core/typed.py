@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from inspect import signature
+from inspect import currentframe, signature
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -88,7 +88,7 @@ def _fields(schema: Any) -> Iterator[tuple[str, Any, list[Any], bool]]:
             yield name, kind, [*notes, *info.metadata, info], info.is_required()
     elif dataclasses.is_dataclass(schema):
         try:
-            hints = get_type_hints(schema, include_extras=True)
+            hints = get_type_hints(schema, localns=_neighbours(schema), include_extras=True)
         except NameError as error:
             raise RequestError(
                 f"{schema.__name__}: {error}; define or import it at the top of its module"
@@ -98,6 +98,17 @@ def _fields(schema: Any) -> Iterator[tuple[str, Any, list[Any], bool]]:
                 yield name, *_unwrapped(hints[name]), parameter.default is parameter.empty
     else:
         raise RequestError(f"{schema.__name__} is neither a dataclass nor a pydantic model")
+
+
+def _neighbours(schema: type) -> dict[str, Any] | None:
+    """For annotations kept as text: the names in the running function that defined the class."""
+    function, frame = schema.__qualname__.rpartition(".<locals>.")[0], currentframe()
+    while function and frame:
+        if frame.f_code.co_qualname == function:
+            nested = {name: it for name, it in vars(schema).items() if isinstance(it, type)}
+            return {**frame.f_locals, **nested}
+        frame = frame.f_back
+    return None
 
 
 def _unwrapped(hint: Any) -> tuple[Any, list[Any]]:

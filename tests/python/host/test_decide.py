@@ -166,3 +166,13 @@ def test_a_pydantic_dataclass():
         stars: int = pydantic.Field(description="Q", ge=1, le=5, alias="Stars")
 
     assert Rising().decide(Review).value.stars == 5
+
+
+def test_annotations_kept_as_text_may_name_a_functions_own_classes():
+    Colour = enum.StrEnum("Colour", ["red", "green"])
+
+    @dataclass
+    class Light:
+        colour: "Annotated[Colour, 'Q']"
+
+    assert Rising().decide(Light).value.colour is Colour.green
