@@ -87,7 +87,7 @@ def test_bad_questions_fail_alone(remote, tiny_model):
 
 
 def test_output_that_is_not_finite_fails_its_question(remote, tiny_model, monkeypatch):
-    monkeypatch.setattr("d3_apple._host.readout._softmax", lambda logits, _: logits * np.nan)
+    monkeypatch.setattr("d3_apple._host.readout._read", lambda _, codes, __: codes[:, 0] * np.nan)
     assert remote.system_one("", ONE)["answers"] == tiny_model.system_one("", ONE)["answers"]
 
 
