@@ -23,7 +23,8 @@ def calibrate(
     """Fit a model's probabilities to your own labels.
 
     Each question gets a temperature, and a bias for each option, if they clearly help on labels
-    that they were not fitted to. Give the file to any other command as --calibration.
+    that they were not fitted to. The file is for --calibration in ask, eval, find, watch, serve
+    and mcp.
 
     \b
       d3 calibrate cases.jsonl --output calibration.json
