@@ -111,3 +111,11 @@ def test_the_report_outlives_a_closed_pipe(scripted, report, monkeypatch):
 
     monkeypatch.setattr(eval_run, "print_json", hang_up)
     assert "1 of 1" in report([{"questions": {"q": {"type": "noul"}}, "expected": True}]).text
+
+
+def test_rows_may_word_one_question_differently(scripted, report):
+    rows = [
+        {"state": "", "questions": {"q": {"type": "noul", "instructions": text}}, "expected": True}
+        for text in ("Late?", "Delayed?", "Late?", "Overdue?")
+    ]
+    assert "Late? and 2 other wordings" in report(rows).text
