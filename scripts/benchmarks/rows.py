@@ -4,6 +4,7 @@ speed    d3 ask and system_one_many against a system_one loop, with the sample m
 edge     the same at d3-edge's size, on random weights
 scale    d3 ask on a table and on one ten times as long, with the sample model
 formats  the same for each format, around a model that takes no time and no memory
+eval     the same for d3 eval on a labelled table
 """
 
 import argparse
@@ -16,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, redirect_stderr
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr, redirect_stdout
 from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
@@ -42,7 +43,7 @@ SENTENCES = (
     "The app crashes when I log in.",
     "Thank you for your help.",
 )
-ROWS = {"speed": 2000, "edge": 64, "scale": 10_000, "formats": 10_000}
+ROWS = {"speed": 2000, "edge": 64, "scale": 10_000, "formats": 10_000, "eval": 10_000}
 LEAST_SPEEDUP, MOST_DIFFERENCE = 2.0, 1e-4
 MOST_TIME, MOST_MEMORY = 12.0, 1.2  # for ten times the rows, with room for noise in the time
 
@@ -82,23 +83,27 @@ def write_rows(path: Path, count: int) -> None:
                 sheet.set_row(number, 48)
                 sheet.write_row(number, 0, [f"{number:06}", " ".join([text] * 5)])
         return
-    with table_writer(path, ["id", "text"]) as write:
+    with table_writer(path, ["id", "text", "label"]) as write:
         for number, text in enumerate(texts(count)):
-            write([f"{number:06}", text])
+            write([f"{number:06}", text, "refund" in text])
 
 
 def lending(model: d3_apple.Model) -> AbstractContextManager[object]:
     return patch.object(ModelFlags, "load", lambda _: nullcontext(model))
 
 
-def ask(source: Path) -> Path:
-    output = source.with_stem(f"{source.stem}-answers")
-    flags = ["--model", "sample", "--noul", QUESTION, "--output", str(output)]
+def d3(command: str, source: Path, *flags: str) -> None:
     column = [] if source.suffix == ".jsonl" else ["--column", "text"]
-    with redirect_stderr(StringIO()) as errors:
-        status = run(["ask", str(source), *flags, *column])
+    with redirect_stderr(StringIO()) as errors, redirect_stdout(StringIO()):
+        status = run(
+            [command, str(source), "--model", "sample", "--noul", QUESTION, *column, *flags]
+        )
     if status:
         raise SystemExit(errors.getvalue())
+
+
+def ask(source: Path) -> Path:
+    d3("ask", source, "--output", str(output := source.with_stem(f"{source.stem}-answers")))
     return output
 
 
@@ -136,11 +141,14 @@ def compare(name: str | Path, count: int, folder: Path) -> float:
     return min(rates[1:]) / rates[0]
 
 
-def measure(source: Path, is_instant: bool) -> tuple[float, float]:
+def measure(source: Path, part: str) -> tuple[float, float]:
     """Seconds, and the process's peak in MB."""
     start = time.perf_counter()
-    with lending(Instant()) if is_instant else nullcontext():
-        ask(source)
+    with nullcontext() if part == "scale" else lending(Instant()):
+        if part == "eval":
+            d3("eval", source)
+        else:
+            ask(source)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.perf_counter() - start, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
@@ -151,11 +159,11 @@ def apart(work: Callable[..., T], *arguments: object) -> T:
         return pool.submit(work, *arguments).result()
 
 
-def is_level(ending: str, count: int, folder: Path, *, is_instant: bool) -> bool:
+def is_level(ending: str, count: int, folder: Path, part: str) -> bool:
     figures = []
     for rows in count, 10 * count:
         apart(write_rows, source := folder / f"{rows}.{ending}", rows)
-        figures.append(apart(measure, source, is_instant))
+        figures.append(apart(measure, source, part))
         print(f"{ending:8}{rows:9,} rows{figures[-1][0]:8.1f} s{figures[-1][1]:7.0f} MB")
     seconds, memory = figures[1][0] / figures[0][0], figures[1][1] / figures[0][1]
     print(f"{ending:8}{seconds:.1f} times the time, {memory:.2f} times the memory")
@@ -169,8 +177,8 @@ def holds(part: str, count: int, folder: Path) -> bool:
     if part == "edge":
         apart(compare, apart(write_edge, folder / "edge"), count, folder)
         return True  # The ratio is stated, and has no bound.
-    endings = ["csv"] if part == "scale" else ["csv", "jsonl", "xlsx", "parquet"]
-    verdicts = [is_level(one, count, folder, is_instant=part == "formats") for one in endings]
+    endings = ["csv", "jsonl", "xlsx", "parquet"] if part == "formats" else ["csv"]
+    verdicts = [is_level(one, count, folder, part) for one in endings]
     return all(verdicts)
 
 

@@ -11,9 +11,10 @@ from .._core.errors import BackendError, RequestError
 from .._core.files import STANDARD_INPUT, writable_folder
 from .._media import MediaOptions
 from .._tools.calibrate.findings import FEWEST_EXAMPLES, Finding, Scores, findings_of
-from .._tools.evaluation.decisions import outcome_of, replies
+from .._tools.evaluation.decisions import Outcome, outcome_of, replies
 from .._tools.evaluation.formatting import counted, number, percent
 from .._tools.tables.failures import RowFailures
+from .._tools.tables.spool import Spool
 from .eval_run import list_problems
 from .eval_view import print_heading, print_table
 from .options import ModelFlags
@@ -36,7 +37,7 @@ def run_calibration(
     if not any(case.labelled for case in cases):
         raise RequestError(f"{file.name} has no labels to calibrate with")
 
-    failures, outcomes = RowFailures(), []
+    failures, outcomes = RowFailures(), Spool[Outcome]()
     with flags.load() as model, RowProgress(len(cases)) as progress:
         if model.info.calibration:
             raise BackendError("the server already calibrates; start it without --calibration")

@@ -1,9 +1,11 @@
 """Running an evaluation: check the whole file, ask the model, and report whatever was done."""
 
+import heapq
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from typer import Exit
@@ -11,9 +13,9 @@ from typer import Exit
 from .._core.errors import D3Error, RequestError
 from .._media import MediaOptions
 from .._model import Model
-from .._tools.evaluation.cases import Origin, Problem
+from .._tools.evaluation.cases import Case, Origin, Problem
 from .._tools.evaluation.clips import Look, Recording, read_clip
-from .._tools.evaluation.decisions import Outcome, outcome_of, replies
+from .._tools.evaluation.decisions import Reply, outcome_of, replies
 from .._tools.evaluation.formatting import clock, counted
 from .._tools.evaluation.run import Run
 from .._tools.evaluation.summary import CaseSummary, summarise_cases
@@ -23,6 +25,7 @@ from .._tools.tables.failures import RowFailures
 from .._tools.tables.journal import Journal, digest
 from .._tools.tables.rows import Row, RowFile
 from .._tools.tables.sources import open_rows
+from .._tools.tables.spool import Spool
 from .._watch.rules import Rule
 from .._watch.settings import Settings
 from .eval_view import show_run
@@ -50,34 +53,32 @@ class Evaluation:
         file, cases = case_flags.open(source, self._media)
         mistakes = [problem for case in cases for problem in case.problems]
         _check(file, mistakes, any(case.labelled for case in cases))
-
-        def mark(index: int) -> str:
-            request = cases[index].request
-            return mark_of(vars(request), [*request.images, *request.videos])
+        # Replies, each with its case's index: those of the run that is resumed, and this one's.
+        earlier, fresh = Spool[tuple[int, Reply]](), Spool[tuple[int, Reply]]()
+        is_waiting = bytearray([True]) * len(cases)
 
         def ask(model: Model) -> Iterator[None]:
-            waiting = [index for index, outcome in enumerate(outcomes) if outcome is None]
-            asked = replies(model, (cases[index] for index in waiting), self._failures, flip=flip)
+            asked = replies(model, compress(cases, is_waiting), self._failures, flip=flip)
             with closing(asked):
-                for index in waiting:
+                for index, case in compress(enumerate(cases), is_waiting):
                     failed, reply = self._failures.count, next(asked)
-                    outcomes[index] = outcome_of(cases[index], reply)
+                    fresh.append((index, reply))
                     if failed == self._failures.count:
-                        journal.add(index, mark(index), reply)
+                        journal.add(index, _mark(case), reply)
                     yield
 
         def summarise() -> CaseSummary:
-            return summarise_cases([outcome for outcome in outcomes if outcome])
+            in_order = heapq.merge(earlier, fresh)
+            return summarise_cases(outcome_of(cases[index], reply) for index, reply in in_order)
 
         questions = sorted({digest(case.request.questions) for case in cases})
         options = [flip, case_flags.picks().given, case_flags.label]
         with self._journal(file, len(cases), questions, options) as journal:
-            outcomes: list[Outcome | None] = [None] * len(cases)
-            for index in range(len(journal)):
-                if reply := journal.result(index, mark(index), _place(file, cases[index].origin)):
-                    outcomes[index] = outcome_of(cases[index], reply)
-            done = len(outcomes) - outcomes.count(None)
-            self._run(file, len(cases), done, journal, ask, summarise, mistakes)
+            for index, case in zip(range(len(journal)), cases, strict=False):
+                if reply := journal.result(index, _mark(case), _place(file, case.origin)):
+                    earlier.append((index, reply))
+                    is_waiting[index] = False
+            self._run(file, len(cases), len(earlier), journal, ask, summarise, mistakes)
 
     def of_clips(self, source: str, rules: Mapping[str, Rule], settings: Settings) -> None:
         file = open_rows(source, self._media.limits, Picks(), ())
@@ -172,6 +173,10 @@ def _check(file: RowFile, mistakes: Sequence[Problem], any_sound: bool) -> None:
     list_problems(file, mistakes)
     if not any_sound:
         raise RequestError(f"{file.name} has nothing that can be evaluated")
+
+
+def _mark(case: Case) -> str:
+    return mark_of(vars(case.request), [*case.request.images, *case.request.videos])
 
 
 def _place(file: RowFile, origin: Origin) -> str:

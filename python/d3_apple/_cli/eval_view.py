@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from .._tools.evaluation.figures import Figures
 from .._tools.evaluation.formatting import (
     advice,
     clock,
@@ -18,7 +19,7 @@ from .._tools.evaluation.formatting import (
     weakest,
 )
 from .._tools.evaluation.run import Run
-from .._tools.evaluation.summary import CaseSummary, Figures, QuestionSummary
+from .._tools.evaluation.summary import CaseSummary, QuestionSummary
 from .._tools.evaluation.tuning import RuleSummary
 from .terminal import printable
 

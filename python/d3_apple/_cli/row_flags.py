@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .._tools.evaluation.cases import Case
     from .._tools.tables.columns import Picks
     from .._tools.tables.rows import RowFile
+    from .._tools.tables.spool import Spool
 
 _TAKE_TWO = ("choice", "score")
 
@@ -87,7 +88,7 @@ class CaseFlags(RowFlags):
         ),
     ] = None
 
-    def open(self, source: str, media: "MediaOptions") -> tuple["RowFile", list["Case"]]:
+    def open(self, source: str, media: "MediaOptions") -> tuple["RowFile", "Spool[Case]"]:
         """A labelled file of any format, and its rows as cases."""
         from .._tools.evaluation.cases import read_cases
         from .._tools.tables.columns import label_columns

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from itertools import compress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -23,9 +24,9 @@ from ..._core.calibration import (
     plain_text,
 )
 from ..._core.questions import Question, as_text, make_answer
-from ..evaluation.cases import option_keys, option_probabilities
+from ..evaluation.cases import Case, option_keys, option_probabilities
 from ..evaluation.decisions import Decision
-from ..evaluation.summary import figures, log_loss
+from ..evaluation.figures import Sums, log_loss
 from ..tables.request import Request
 from .fitting import Array, Fit, Method, held_out, select
 
@@ -42,8 +43,11 @@ class Scores:
 
     @classmethod
     def of(cls, decisions: Sequence[Decision]) -> Self:
-        found = figures(decisions)
-        return cls(found.accuracy, log_loss(decisions), found.brier, found.calibration_error)
+        sums = Sums()
+        for decision in decisions:
+            sums.add(decision)
+        found, loss = sums.figures(), fmean(map(log_loss, decisions))
+        return cls(found.accuracy, loss, found.brier, found.calibration_error)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +92,8 @@ def findings_of(decisions: Iterable[Decision]) -> list[Finding]:
     for decision in decisions:
         if decision.question.type in CALIBRATED_TYPES:
             example = _input_digest(decision.case.request, digest_of)
-            questions[meaning_of(decision.question)][example].append(decision)
+            light = replace(decision, case=Case(decision.case.origin))  # without its text and media
+            questions[meaning_of(decision.question)][example].append(light)
     return [_finding(examples) for examples in questions.values()]
 
 

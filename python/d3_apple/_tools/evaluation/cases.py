@@ -16,6 +16,7 @@ from ..._media import MediaOptions
 from ..._watch.trigger import is_number
 from ..tables.request import OTHER_FIELDS, REQUEST_FIELDS, Request, decoded_fields, make_request
 from ..tables.rows import Row, RowFile
+from ..tables.spool import Spool
 
 _YES, _NO = ("yes", "true", "y", "1"), ("no", "false", "n", "0")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(?:\.0*)?")
@@ -86,18 +87,9 @@ class Case:
     unlabelled: int = 0
 
 
-def read_cases(file: RowFile, media: MediaOptions, questions: dict[str, Any]) -> list[Case]:
-    """Every row, with `questions` added. Rows with just those and the same labels share memory."""
-    cases, alike = [], dict[object, Case]()
-    for row in file:
-        case = read_case(row, file.folder, media, questions)
-        if case.labelled.keys() <= questions.keys():
-            labels = tuple((key, label) for key, (_, label) in case.labelled.items())
-            first = alike.setdefault(labels, case)
-            request = replace(case.request, questions=first.request.questions)
-            case = replace(case, request=request, labelled=first.labelled)
-        cases.append(case)
-    return cases
+def read_cases(file: RowFile, media: MediaOptions, questions: dict[str, Any]) -> Spool[Case]:
+    """Every row, with `questions` added. They wait on disk, since a row may hold a whole image."""
+    return Spool(read_case(row, file.folder, media, questions) for row in file)
 
 
 def read_case(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .summary import Figures
+from .figures import Figures
 from .tuning import Trial
 
 

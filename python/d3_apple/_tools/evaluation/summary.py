@@ -1,57 +1,20 @@
-"""A run's figures overall, by question and by tag. docs/evaluate.md defines each."""
+"""A run's figures overall, by question and by tag, from one pass over its outcomes."""
 
-import heapq
-import math
-from bisect import bisect_left
+from array import array
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from statistics import NormalDist, fmean
+from dataclasses import asdict, dataclass
+from heapq import nlargest
 from typing import Any
 
 import numpy as np
 
-from ..._core.calibration import LEAST_PROBABILITY
 from .cases import Problem, option_names
 from .decisions import Decision, Outcome
+from .figures import Figures, Sums
 
-BINS = 10
-_INNER_EDGES = [number / BINS for number in range(1, BINS)]
-_Z = NormalDist().inv_cdf(0.975)  # for a 95% interval
 _MOST_MISTAKES = 20
-
-
-@dataclass(frozen=True)
-class Bin:
-    """The decisions whose top probability is above `low` and at most `high`."""
-
-    low: float
-    high: float
-    count: int
-    confidence: float
-    accuracy: float
-
-
-@dataclass(frozen=True)
-class Figures:
-    """A figure is None where there is nothing to take it over."""
-
-    accuracy: float | None
-    accuracy_interval: tuple[float, float] | None
-    answered_accuracy: float | None
-    decisions: int
-    right: int
-    wrong: int
-    refused: int
-    unreadable: int
-    brier: float | None
-    calibration_error: float | None
-    soft_brier: float | None
-    kl: float | None
-    flip_rate: float | None
-    flips: int
-    reversed: int
-    reliability: list[Bin]
 
 
 @dataclass(frozen=True)
@@ -62,7 +25,7 @@ class QuestionSummary:
     types: list[str]
     instructions: list[str]
     options: list[str]
-    confusion: dict[str, dict[str, int]]
+    confusion: dict[str, dict[str, int]]  # by label and then answer, of the pairs that came up
 
     def mix_ups(self, most: int) -> list[tuple[str, str, int]]:
         """The commonest wrong answers, each as label, answer and count."""
@@ -72,7 +35,7 @@ class QuestionSummary:
             for answer, count in counts.items()
             if answer != label
         ]
-        return heapq.nlargest(most, wrong, key=lambda mix_up: mix_up[2])
+        return nlargest(most, wrong, key=lambda mix_up: mix_up[2])
 
 
 @dataclass(frozen=True)
@@ -104,132 +67,62 @@ class CaseSummary:
         }
 
 
-@dataclass
-class _Group:
-    answered: list[Decision] = field(default_factory=list)
-    lost: Counter[str] = field(default_factory=Counter)
+class _QuestionSums(Sums):
+    def __init__(self) -> None:
+        super().__init__()
+        self._types, self._instructions, self._options = (dict[str, None]() for _ in range(3))
+        self._confusion = defaultdict[str, Counter[str]](Counter)
 
-    def figures(self) -> Figures:
-        return figures(self.answered, self.lost["refused"], self.lost["unreadable"])
+    def add(self, decision: Decision) -> None:
+        super().add(decision)
+        question = decision.question
+        self._types[question.type] = self._instructions[question.instructions] = None
+        self._options |= dict.fromkeys(option_names(question))
+        self._confusion[decision.expected][decision.answer] += 1
+
+    def summary(self) -> QuestionSummary:
+        return QuestionSummary(
+            figures=self.figures(),
+            types=list(self._types),
+            instructions=list(self._instructions),
+            options=list(self._options),
+            confusion={label: dict(counts) for label, counts in self._confusion.items()},
+        )
 
 
-def summarise_cases(outcomes: Sequence[Outcome]) -> CaseSummary:
-    overall = _Group()
-    questions: dict[str, _Group] = defaultdict(_Group)
-    tags: dict[str, _Group] = defaultdict(_Group)
+def summarise_cases(outcomes: Iterable[Outcome]) -> CaseSummary:
+    overall, tags = Sums(), defaultdict[str, Sums](Sums)
+    questions = defaultdict[str, _QuestionSums](_QuestionSums)
+    seconds, unlabelled, worst, problems = array("d"), 0, list[Decision](), list[Problem]()
     for outcome in outcomes:
-        for group in overall, *(tags[tag] for tag in outcome.case.origin.tags):
-            group.answered += outcome.decisions
-            for problem in outcome.problems:
-                group.lost[problem.kind] += problem.decisions
+        groups = overall, *(tags[tag] for tag in outcome.case.origin.tags)
         for decision in outcome.decisions:
-            questions[decision.key].answered.append(decision)
+            for group in *groups, questions[decision.key]:
+                group.add(decision)
+            if not decision.is_right:
+                insort(worst, decision, key=lambda one: one.probabilities[one.label.option])
+                del worst[_MOST_MISTAKES:]
         for problem in outcome.problems:
+            problems.append(problem)
+            for group in groups:
+                group.lost[problem.kind] += problem.decisions
             for key in problem.questions:
                 questions[key].lost[problem.kind] += 1
-    wrong = (decision for decision in overall.answered if not decision.is_right)
+        if outcome.seconds is not None:
+            seconds.append(outcome.seconds)
+        unlabelled += outcome.case.unlabelled
     return CaseSummary(
         overall=overall.figures(),
-        questions={key: _question(group) for key, group in questions.items()},
-        tags={tag: group.figures() for tag, group in sorted(tags.items())},
-        latency_ms=_latency([o.seconds for o in outcomes if o.seconds is not None]),
-        unlabelled=sum(outcome.case.unlabelled for outcome in outcomes),
-        worst=heapq.nsmallest(_MOST_MISTAKES, wrong, key=lambda d: d.probabilities[d.label.option]),
-        problems=[problem for outcome in outcomes for problem in outcome.problems],
+        questions={key: sums.summary() for key, sums in questions.items()},
+        tags={tag: sums.figures() for tag, sums in sorted(tags.items())},
+        latency_ms=_latency(seconds),
+        unlabelled=unlabelled,
+        worst=worst,
+        problems=problems,
     )
 
 
-def _question(group: _Group) -> QuestionSummary:
-    asked = [decision.question for decision in group.answered]
-    return QuestionSummary(
-        figures=group.figures(),
-        types=list(dict.fromkeys(question.type for question in asked)),
-        instructions=list(dict.fromkeys(question.instructions for question in asked)),
-        options=list(dict.fromkeys(name for question in asked for name in option_names(question))),
-        confusion=confusion(group.answered),
-    )
-
-
-def figures(answered: Sequence[Decision], refused: int = 0, unreadable: int = 0) -> Figures:
-    total = len(answered) + refused + unreadable
-    right = sum(decision.is_right for decision in answered)
-    bins = _reliability(answered)
-    gaps = sum(bin_.count * abs(bin_.confidence - bin_.accuracy) for bin_ in bins)
-    soft = [(d.probabilities, d.label.spread) for d in answered if d.label.spread]
-    flips = [decision.flipped for decision in answered if decision.flipped is not None]
-    return Figures(
-        accuracy=right / total if total else None,
-        accuracy_interval=_wilson_interval(right, total) if total else None,
-        answered_accuracy=right / len(answered) if answered else None,
-        decisions=total,
-        right=right,
-        wrong=len(answered) - right,
-        refused=refused,
-        unreadable=unreadable,
-        brier=_mean(_squared_error(d.probabilities, _certainty(d)) for d in answered),
-        calibration_error=gaps / len(answered) if answered else None,
-        soft_brier=_mean(_squared_error(probabilities, spread) for probabilities, spread in soft),
-        kl=_mean(_divergence(probabilities, spread) for probabilities, spread in soft),
-        flip_rate=_mean(flips),
-        flips=sum(flips),
-        reversed=len(flips),
-        reliability=bins,
-    )
-
-
-def log_loss(answered: Iterable[Decision]) -> float:
-    return fmean(_divergence(decision.probabilities, _certainty(decision)) for decision in answered)
-
-
-def confusion(answered: Iterable[Decision]) -> dict[str, dict[str, int]]:
-    """Counts by label and then by answer, without the pairs that never came up."""
-    table: dict[str, Counter[str]] = defaultdict(Counter)
-    for decision in answered:
-        table[decision.expected][decision.answer] += 1
-    return {label: dict(counts) for label, counts in table.items()}
-
-
-def _reliability(answered: Iterable[Decision]) -> list[Bin]:
-    members = defaultdict(list)
-    for decision in answered:
-        members[bisect_left(_INNER_EDGES, max(decision.probabilities))].append(decision)
-    return [
-        Bin(
-            low=number / BINS,
-            high=(number + 1) / BINS,
-            count=len(decisions),
-            confidence=fmean(max(decision.probabilities) for decision in decisions),
-            accuracy=fmean(decision.is_right for decision in decisions),
-        )
-        for number, decisions in sorted(members.items())
-    ]
-
-
-def _certainty(decision: Decision) -> list[float]:
-    return [float(place == decision.label.option) for place in range(len(decision.probabilities))]
-
-
-def _squared_error(probabilities: Sequence[float], truth: Sequence[float]) -> float:
-    return math.dist(probabilities, truth) ** 2
-
-
-def _divergence(probabilities: Sequence[float], truth: Sequence[float]) -> float:
-    pairs = zip(probabilities, truth, strict=True)
-    return sum(true * math.log(true / max(p, LEAST_PROBABILITY)) for p, true in pairs if true)
-
-
-def _wilson_interval(right: int, total: int) -> tuple[float, float]:
-    middle = (right + _Z**2 / 2) / (total + _Z**2)
-    reach = _Z * math.sqrt(right * (total - right) / total + _Z**2 / 4) / (total + _Z**2)
-    return max(0.0, middle - reach), min(1.0, middle + reach)
-
-
-def _mean(values: Iterable[float]) -> float | None:
-    values = list(values)
-    return fmean(values) if values else None
-
-
-def _latency(seconds: list[float]) -> dict[str, float] | None:
+def _latency(seconds: Sequence[float]) -> dict[str, float] | None:
     if not seconds:
         return None
     median, p90, longest = (1000 * np.percentile(seconds, [50, 90, 100])).round(2).tolist()

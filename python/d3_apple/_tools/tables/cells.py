@@ -4,18 +4,9 @@ import base64
 import datetime
 import json
 import math
-import pickle
 import re
-import tempfile
-import weakref
-from array import array
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
-
-from ..._core.errors import D3Error
-
-T = TypeVar("T")
+from typing import Any
 
 # What a spreadsheet would calculate. A signed number is not, nor is a dash that stands for "none".
 _FORMULA = re.compile(
@@ -94,31 +85,3 @@ def guarded(text: str) -> str:
 
 def unguarded(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
-
-
-class Spool(Generic[T]):
-    """A list in a nameless temporary file. Append all of it, then read it as often as needed."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this does)
-        weakref.finalize(self, self._file.raw.close)  # with no flush, which a full disk would fail
-        self._bounds = array("q", [0])
-
-    def append(self, item: T) -> None:
-        try:
-            self._bounds.append(self._bounds[-1] + self._file.write(pickle.dumps(item)))
-        except OSError as error:
-            raise D3Error(
-                f"cannot write a temporary file: {error.strerror}; free some space or set TMPDIR"
-            ) from None
-
-    def __len__(self) -> int:
-        return len(self._bounds) - 1
-
-    def __getitem__(self, index: int) -> T:
-        start = self._file.seek(self._bounds[index])
-        item: T = pickle.loads(self._file.read(self._bounds[index + 1] - start))
-        return item
-
-    def __iter__(self) -> Iterator[T]:
-        return map(self.__getitem__, range(len(self)))

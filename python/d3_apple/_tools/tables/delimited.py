@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ..._core.errors import RequestError
 from ..._core.files import checked_text
-from .cells import Spool
 from .headers import Clues, table_of
+from .spool import Spool
 from .table import Record, Table, extent
 
 SEPARATOR_LINE = re.compile(r'"?sep=([^\w"\r\n])"?[,;\t ]*(?:[\r\n]|\Z)', re.IGNORECASE)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.errors import D3Warning, RequestError
-from .cells import Spool, as_string, is_empty
+from .cells import as_string, is_empty
 from .folders import media_kind
+from .spool import Spool
 from .table import Record, Table, extent, folded
 
 _HEAD_ROWS = 50  # those that the header is looked for in

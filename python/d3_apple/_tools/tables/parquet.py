@@ -10,7 +10,8 @@ from typing import Any
 
 from ..._core.errors import RequestError
 from ..._core.files import as_named
-from .cells import Spool, as_string, plain
+from .cells import as_string, plain
+from .spool import Spool
 from .table import Record, Table
 from .writing import WriteRow, require_library
 

@@ -13,11 +13,12 @@ from typing import Any
 from ..._core.errors import D3Warning, RequestError, naming
 from ..._core.files import read_lines, source_name
 from ..._core.limits import Limits
-from .cells import Spool, as_json, data_url, is_empty
+from .cells import as_json, data_url, is_empty
 from .columns import Picks, pick_columns
 from .delimited import SEPARATOR_LINE, read_delimited
 from .folders import media_files, media_kind
 from .rows import REQUEST_SUFFIXES, Row, RowFile, file_on_disk, is_csv, read_rows
+from .spool import Spool
 from .table import Record, Table
 from .writing import DELIMITERS, OTHER_WORKBOOKS, PARQUET_SUFFIXES
 
@@ -149,9 +150,7 @@ def kept(file: RowFile, *, as_table: bool = False) -> RowFile:
     """The file with rows that can be read again; `as_table`, with their fields as cells too."""
     if file.table:
         return file
-    rows = Spool[Row]()
-    for row in file:
-        rows.append(row)
+    rows = Spool(file)
     file = replace(file, rows=rows, total=len(rows))
     if not as_table:
         return file

@@ -15,8 +15,9 @@ from xml.etree.ElementTree import iterparse
 
 from ..._core.errors import D3Error, D3Warning, RequestError
 from ..._core.files import as_named
-from .cells import Formatted, Spool, Uncalculated, as_string, is_dated
+from .cells import Formatted, Uncalculated, as_string, is_dated
 from .headers import Clues, table_of
+from .spool import Spool
 from .table import Record, Table, extent, folded
 from .writing import WriteRow, require_library
 
