@@ -8,6 +8,7 @@ from ._backends.base import BackendOptions, Opened
 from ._backends.registry import BACKENDS, Reads, backends_reading
 from ._checkpoints import hub
 from ._core.errors import BackendError, CheckpointError
+from ._core.files import expanded
 from ._core.limits import Limits
 from ._host.local import HostOptions, LocalModel
 from ._host.prompts.snapshot import has_prompt_code
@@ -59,7 +60,7 @@ class D3MLXVideo(_PortModel):
     _reads = "checkpoint"
 
     def _open(self, snapshot: Path, folder: Location, backend: str) -> Opened:
-        weights = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's raises for "~name")
+        weights = expanded(folder)
         if not weights.is_dir():
             raise CheckpointError(f"no folder {folder}; make one with d3 convert mlx")
         return BACKENDS[backend].open(snapshot, BackendOptions(), weights)

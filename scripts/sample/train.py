@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from d3_apple._checkpoints import checkpoint, manifest
 from d3_apple._checkpoints.catalog import SAMPLE, SAMPLE_FOLDER
 from d3_apple._checkpoints.config import read_config
-from d3_apple._checkpoints.layouts import SINGLE_FILE
+from d3_apple._checkpoints.layouts import CONFIG, SINGLE_FILE
 from d3_apple._checkpoints.shapes import EMBEDDINGS, POSITION_TABLE
 from d3_apple._checkpoints.tensors import write_tensors
 from d3_apple._host.prompts.tokenizer import Tokenizer
@@ -188,7 +188,7 @@ def _descend(
 def train(folder: Path, tower_steps: int, text_steps: int, scenes_per_label: int) -> None:
     torch.manual_seed(SEED)
     write_host_files(folder, ARCHITECTURE.config(), train_tokenizer(prompts.corpus()))
-    network = Network(read_config(folder / checkpoint.CONFIG))
+    network = Network(read_config(folder / CONFIG))
     probe = train_tower(network, random.Random(SEED), tower_steps)
 
     rng = random.Random(SEED + 1)

@@ -13,8 +13,9 @@ from d3_apple._backends.coreml.sim import Simulator
 from d3_apple._backends.memory import physical_memory
 from d3_apple._checkpoints import coreml_bundle as layout
 from d3_apple._checkpoints import shapes
-from d3_apple._checkpoints.checkpoint import CONFIG, TOKENIZER, Checkpoint
+from d3_apple._checkpoints.checkpoint import TOKENIZER, Checkpoint
 from d3_apple._checkpoints.coreml_bundle import BUNDLE_FILES, is_bundle
+from d3_apple._checkpoints.layouts import CONFIG
 from d3_apple._core.errors import BackendError, CheckpointError
 from d3_apple._core.types import Ints
 from d3_apple._host.prompts.tokenizer import Tokenizer

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from d3_apple._backends.coreml.feeds import repeated_patches
-from d3_apple._checkpoints.checkpoint import BUNDLE_KEY, Checkpoint
+from d3_apple._checkpoints.checkpoint import Checkpoint
 from d3_apple._checkpoints.coreml_bundle import BUNDLE_CONFIG, PATCH_GEOMETRY, PIXEL_SCALING
 from d3_apple._checkpoints.hub import commit_of
+from d3_apple._checkpoints.layouts import BUNDLE_KEY
 from d3_apple._checkpoints.manifest import sha256
 from d3_apple._checkpoints.shapes import EMBEDDINGS
 from d3_apple._core.errors import CheckpointError

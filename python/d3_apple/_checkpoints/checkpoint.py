@@ -13,10 +13,16 @@ from .._core.types import Floats
 from . import manifest, norms
 from .config import Config, Decision, read_config, read_decision
 from .documents import damaged, reading_json, require_file, unrelated
-from .layouts import BUNDLE_KEY as BUNDLE_KEY
-from .layouts import CONFIG as CONFIG
-from .layouts import DECISION as DECISION
-from .layouts import INDEX, SINGLE_FILE, identify, list_folder, refuse_by_listing
+from .layouts import (
+    BUNDLE_KEY,
+    CONFIG,
+    DECISION,
+    INDEX,
+    SINGLE_FILE,
+    identify,
+    list_folder,
+    refuse_by_listing,
+)
 from .tensors import list_tensors
 from .weights import Weights, weight_files
 

@@ -14,9 +14,10 @@ from .._core.errors import CheckpointError
 from .._core.questions import MAX_OPTIONS
 from .._core.types import Floats, Ints
 from .._media.visuals import MERGE, PATCH
-from .checkpoint import BUNDLE_KEY, TOKENIZER, HostParts
+from .checkpoint import TOKENIZER, HostParts
 from .config import AttentionMode, Decision, Rope
 from .documents import reading_json, require_file
+from .layouts import BUNDLE_KEY
 from .manifest import sha256
 
 FORMAT_VERSION = 2  # the newest that we read; a bundle has the oldest that can express it

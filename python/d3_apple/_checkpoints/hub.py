@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from .._core.errors import CheckpointError, closest
+from .._core.files import expanded
 from . import receipts
 from .catalog import CATALOG, SAMPLE, SAMPLE_FOLDER, Release, find_release
-from .checkpoint import DECISION, HOST_FILES, TOKENIZER_CONFIG, is_complete
+from .checkpoint import HOST_FILES, TOKENIZER_CONFIG, is_complete
 from .coreml_bundle import BUNDLE_CONFIG, BUNDLE_FILES, BUNDLE_HOST_FILES, is_complete_bundle
-from .layouts import MARK_FILES, refuse_by_listing
+from .layouts import DECISION, MARK_FILES, refuse_by_listing
 from .manifest import MANIFEST
 from .preview import Listed, Preview, preview
 
@@ -67,7 +68,7 @@ def _resolve(model: str | os.PathLike[str], revision: str | None) -> Path | HubM
         return SAMPLE_FOLDER
     if not isinstance(model, str | os.PathLike):
         raise CheckpointError(f"a model is a name or a folder, not a {type(model).__name__}")
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises for an unknown user)
+    path = expanded(model)
     is_folder = os.path.isdir(path) and os.fspath(model) != ""  # noqa: PTH112 (or a long name)
     if not is_folder:
         refuse_by_listing([path.name], path.name)

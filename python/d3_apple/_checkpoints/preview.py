@@ -6,10 +6,10 @@ from pathlib import Path
 
 from .._core.errors import CheckpointError
 from . import norms
-from .checkpoint import CONFIG, DECISION, HOST_FILES, bundle_name
+from .checkpoint import HOST_FILES, bundle_name
 from .config import Config, read_config, read_decision
 from .coreml_bundle import BUNDLE_CONFIG, BUNDLE_HOST_FILES
-from .layouts import Norms, identify
+from .layouts import CONFIG, DECISION, Norms, identify
 from .manifest import MANIFEST
 
 

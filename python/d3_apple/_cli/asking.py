@@ -29,7 +29,7 @@ from .._tools.tables.sources import RequestRows, kept
 from .answer_files import AnswerFile, heading
 from .bars import show_answers
 from .options import ModelFlags
-from .results import Destination, Results, RowProgress
+from .results import Destination, Results, RowProgress, refuse_overwriting
 from .resuming import identity_of, journal_beside, loaded_mark, mark_of
 from .terminal import complain, console, printable
 
@@ -115,6 +115,7 @@ class Asking:
         if drawing := self._destination.drawing:
             from .._tools.drawing import check_drawing, draw_boxes
 
+            refuse_overwriting(drawing, (*request.images, *request.videos), "--draw")
             check_drawing(drawing, request, self._media)
         response = request.ask(self._loaded())
         if self._destination.is_json:

@@ -1,6 +1,5 @@
 """Running a calibration: ask the model about every case, fit, write the file, and report."""
 
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from typer import BadParameter, Exit
 
 from .._core.calibration_file import entry_for, write_calibration
 from .._core.errors import BackendError, RequestError
-from .._core.files import STANDARD_INPUT, writable_folder
+from .._core.files import STANDARD_INPUT, expanded, writable_folder
 from .._media import MediaOptions
 from .._tools.calibrate.findings import FEWEST_EXAMPLES, Finding, Scores, findings_of
 from .._tools.evaluation.decisions import Outcome, outcome_of, replies
@@ -79,7 +78,7 @@ def run_calibration(
 
 def _checked_output(output: Path, inputs: Iterable[str]) -> Path:
     """Find out now, and not after the model has answered every row."""
-    output = Path(os.path.expanduser(output))  # noqa: PTH111 (Path's raises for "~name")
+    output = expanded(output)
     if str(output) == STANDARD_INPUT or (output.exists() and not output.is_file()):
         raise BadParameter(f"--output takes a file, such as calibration.json, not {output}")
     refuse_overwriting(output, inputs)

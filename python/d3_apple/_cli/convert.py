@@ -1,6 +1,5 @@
 """`d3 convert`: from a checkpoint to a bundle for one of the backends."""
 
-import os
 import re
 import shlex
 import sys
@@ -14,6 +13,7 @@ from typer import Argument, BadParameter, Option, Typer
 
 from .._checkpoints.catalog import CONVERTED_BITS, DEFAULT_MODEL
 from .._core.errors import CheckpointError, D3Error
+from .._core.files import expanded
 from .._core.scratch import gathering_temporary_files
 from .options import Json, Revision
 from .terminal import complain, console, print_json, printable
@@ -169,8 +169,7 @@ def _open(model: str, revision: str | None) -> "Checkpoint":
 
 
 def _destination(output: Path | None, usual: str, checkpoint: "Checkpoint") -> Path:
-    folder = output or Path(usual, folder_name(checkpoint.parts.name))
-    return Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's raises for "~name")
+    return expanded(output or Path(usual, folder_name(checkpoint.parts.name)))
 
 
 def _report(

@@ -1,6 +1,5 @@
 """Running a search: each span goes wherever it was asked for, as soon as it is found."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 from typer import Exit
 
 from .._core.errors import D3Error, RequestError
-from .._core.files import writable_folder
+from .._core.files import expanded, writable_folder
 from .._core.urls import URL
 from .._media import MediaOptions
 from .._tools.evaluation.formatting import clock, counted
@@ -82,14 +81,10 @@ def _files(videos: Sequence[str], clips: Path | None) -> list[tuple[str, Path]]:
         raise RequestError("d3 find reads files, not URLs; fetch the video, or use d3 watch")
     names = media_files(videos, ["video"])
     if clips is not None:  # An earlier search's may lie inside a folder that is searched again.
-        names = [n for n in names if n in videos or not is_clip(_expanded(n), _expanded(clips))]
+        names = [n for n in names if n in videos or not is_clip(expanded(n), expanded(clips))]
     if not names:
         raise RequestError("these are all clips from an earlier search; choose another --clips")
-    return [(name, _expanded(name)) for name in names]
-
-
-def _expanded(name: str | Path) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for "~name")
+    return [(name, expanded(name)) for name in names]
 
 
 class _Progress(RowProgress):

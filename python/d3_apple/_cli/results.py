@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self, TextIO
 from typer import BadParameter
 
 from .._core.errors import D3Error
-from .._core.files import STANDARD_INPUT, as_named, is_stream, replacing
+from .._core.files import STANDARD_INPUT, as_named, expanded, is_stream, replacing
 from .._tools.tables.writing import OTHER_WORKBOOKS, check_table_output, is_table
 from .terminal import complain, console, json_line, print_json
 
@@ -72,7 +72,8 @@ class Destination:
 def refuse_overwriting(output: Path, inputs: Iterable[str], flag: str = "--output") -> None:
     for name in inputs if os.path.isfile(output) else ():  # noqa: PTH113 (long names)
         with suppress(OSError, ValueError, AttributeError):  # no such file, or no standard input
-            read = os.fstat(sys.stdin.fileno()) if name == STANDARD_INPUT else as_named(name).stat()
+            is_piped = name == STANDARD_INPUT
+            read = os.fstat(sys.stdin.fileno()) if is_piped else as_named(expanded(name)).stat()
             if os.path.samestat(read, output.stat()):
                 raise BadParameter(f"{flag} would overwrite {output}, which is an input")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from .._checkpoints import hub
 from .._core.errors import D3Error
-from .._core.files import as_named
+from .._core.files import as_named, expanded
 from .._core.urls import is_url
 from .._model import info_of
 from .._tools.tables.journal import BusyError, Journal, digest, journals_folder, warn_of_no_journal
@@ -73,7 +73,7 @@ def loaded_mark(model: "Model") -> object:
 def file_mark(name: str | Path, *, whole: bool = False) -> str | None:
     """A file's size, start and end: that much tells media apart, and outlasts a copy."""
     with suppress(OSError, ValueError, D3Error):
-        if (path := as_named(os.path.expanduser(name))).is_file():  # noqa: PTH111
+        if (path := as_named(expanded(name))).is_file():
             with path.open("rb") as file:
                 start = file.read(-1 if whole else _SAMPLED_BYTES)
                 size = file.seek(0, os.SEEK_END)

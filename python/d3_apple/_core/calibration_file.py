@@ -11,7 +11,7 @@ import msgspec
 
 from .calibration import CALIBRATED_TYPES, Calibration, Correction, Traits, meaning_of
 from .errors import RequestError, naming
-from .files import read_text, replacing
+from .files import expanded, read_text, replacing
 from .limits import Limits
 from .questions import Question, parse_question
 
@@ -57,7 +57,7 @@ def read_calibration(path: str | os.PathLike[str]) -> Calibration:
     if not (name := os.fspath(path)):
         raise RequestError("the calibration's path is empty; give the file from d3 calibrate")
     # Absolute, so that "-" is a file's name: standard input may hold the rows.
-    text = read_text(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111 (as in files.py)
+    text = read_text(expanded(name).absolute())
     with naming(name):
         document = _document(text)
         corrections, places = [], dict[object, int]()

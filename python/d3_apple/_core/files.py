@@ -16,9 +16,14 @@ from .errors import D3Error, RequestError
 from .scratch import clear_abandoned, scratch_folder
 
 STANDARD_INPUT = "-"
-_STRAY_BYTE = re.compile("[\ud800-\udfff]")
+STRAY_BYTE = re.compile("[\ud800-\udfff]")
 _NOT_UNICODE = "is not UTF-8 or UTF-16 text; save the file as UTF-8"
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+
+
+def expanded(typed: str | os.PathLike[str]) -> Path:
+    """With a leading "~" as the home folder. `Path.expanduser` raises for a file called "~name"."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
 
 
 def as_named(typed: str | os.PathLike[str]) -> Path:
@@ -94,7 +99,7 @@ def read_lines(source: str | os.PathLike[str], *, newline: str | None = None) ->
 
 def checked_text(text: str, name: str = "") -> str:
     """Refuse stray bytes. With the file's `name`, the error says which line has them."""
-    if stray := _STRAY_BYTE.search(text):
+    if stray := STRAY_BYTE.search(text):
         line = text.count("\n", 0, stray.start()) + 1
         raise RequestError((f"{name}, line {line}: " if name else "") + f"this {_NOT_UNICODE}")
     return text
@@ -158,7 +163,7 @@ def reset_modes(folder: Path) -> None:
 
 def writable_folder(folder: str | os.PathLike[str]) -> Path:
     """The folder, made and tried now rather than hours into a watch."""
-    path = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 (Path's raises for "~name")
+    path = expanded(folder).absolute()
     try:
         path.mkdir(parents=True, exist_ok=True)
         clear_abandoned(path)

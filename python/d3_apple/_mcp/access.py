@@ -12,13 +12,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from .._core.errors import MediaError, RequestError, naming
-from .._core.files import as_named
+from .._core.files import as_named, expanded
 from .._core.limits import Limits
 from .._core.urls import URL
 from .._media.sources import Source, is_data_url, resolve, short_name
-from .._tools.tables.folders import media_files
+from .._tools.tables.folders import WILDCARD, media_files
 
-_WILDCARD = re.compile(r"[*?[]")
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(?=/)", re.IGNORECASE)
 _ADD_A_FOLDER = "the user can add a folder by starting d3 mcp with --allow FOLDER"
 
@@ -29,7 +28,7 @@ class Access:
         self._folders: list[Path] = []  # without links
         self._spellings: dict[Path, Path] = {}
         for typed in folders:
-            folder = as_named(os.path.expanduser(typed))  # noqa: PTH111 (Path's raises for "~name")
+            folder = as_named(expanded(typed))
             if not typed or not os.path.isdir(folder):  # noqa: PTH112 (Path's raises if too long)
                 raise RequestError(f"--allow {typed}: there is no such folder")
             self._folders.append(real := folder.resolve())
@@ -65,7 +64,7 @@ class Access:
             found, rest = self._split(typed)
             if not rest and not found.is_dir():
                 return [(typed, found)]
-            if rest and not (_WILDCARD.search(rest[0]) and found.is_dir()):
+            if rest and not (WILDCARD.search(rest[0]) and found.is_dir()):
                 raise self._missing()
             if videos := self._matching(found, rest):
                 return videos

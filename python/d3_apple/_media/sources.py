@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeAlias
 from urllib.parse import unquote_to_bytes
 
 from .._core.errors import MediaError
-from .._core.files import as_named
+from .._core.files import as_named, expanded
 from .._core.limits import Limits
 
 Source: TypeAlias = Path | bytes
@@ -88,7 +88,7 @@ def _data_of(header: str, payload: str) -> bytes:
 
 
 def _file_at(path: Path) -> Path:
-    path = as_named(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's raises for "~name")
+    path = as_named(expanded(path)).absolute()
     try:
         mode = path.stat().st_mode
     except OSError as error:

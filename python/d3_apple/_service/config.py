@@ -12,7 +12,7 @@ from typing import Any
 from .._checkpoints.catalog import SAMPLE
 from .._core.calibration_file import read_calibration
 from .._core.errors import RequestError, naming
-from .._core.files import read_text, source_name
+from .._core.files import expanded, read_text, source_name
 from .._core.limits import Limits, over_limit
 from .._core.urls import URL
 from .._watch.rules import Rule, as_rules, read_toml, rule_from, suggestion
@@ -112,7 +112,7 @@ def _store(file: Table, folder: Path) -> Path:
 
 
 def _near(folder: Path, path: str) -> Path:
-    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for "~name")
+    return folder / expanded(path)
 
 
 def _history(table: Table) -> HistorySettings:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from PIL import Image, ImageDraw, ImageFont
 
 from .._core.errors import RequestError
-from .._core.files import as_named, replacing, writable_folder
+from .._core.files import replacing, writable_folder
 from .._core.questions import parse_questions
 from .._core.targets import Target
 from .._core.types import Box, Pixels
@@ -45,12 +45,8 @@ def check_drawing(path: Path, request: Request, options: MediaOptions) -> None:
         raise RequestError("there is nothing to draw without a valid box or track question")
     if len(request.images) > 1 and not all(target.is_in_video for target in targets):
         raise RequestError("a box does not say which image it is in; to draw it, give one image")
-    if os.path.exists(path):  # noqa: PTH110 (pathlib raises for a long name)
-        if not path.is_file():
-            raise RequestError(f"cannot write {path}: it is not an ordinary file")
-        inputs = map(as_named, map(os.path.expanduser, (*request.images, *request.videos)))
-        if any(os.path.exists(name) and path.samefile(name) for name in inputs):  # noqa: PTH110
-            raise RequestError(f"the drawing would overwrite {path}, which is an input")
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (pathlib raises for a long name)
+        raise RequestError(f"cannot write {path}: it is not an ordinary file")
     writable_folder(path.absolute().parent)
 
 

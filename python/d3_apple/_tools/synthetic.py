@@ -16,7 +16,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from .._checkpoints import checkpoint
 from .._checkpoints.config import FORMAT_ID, AttentionMode, read_config
-from .._checkpoints.layouts import SINGLE_FILE
+from .._checkpoints.layouts import CONFIG, DECISION, SINGLE_FILE
 from .._checkpoints.shapes import backbone_shapes, is_offset_norm
 from .._checkpoints.tensors import Layout, row_blocks, writing_tensors
 from .._core.questions import MAX_OPTIONS
@@ -79,8 +79,8 @@ def write_host_files(
         "max_length": None,
         "readout_dtype": "float32",
     }
-    (folder / checkpoint.CONFIG).write_text(json.dumps(config, indent=2) + "\n")
-    (folder / checkpoint.DECISION).write_text(json.dumps(decision) + "\n")
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    (folder / DECISION).write_text(json.dumps(decision) + "\n")
 
 
 def write_random_checkpoint(
@@ -93,7 +93,7 @@ def write_random_checkpoint(
 ) -> Path:
     """A checkpoint whose answers mean nothing, but cost and round as a real one's do."""
     write_host_files(folder, config, tokenizer or train_tokenizer([]), mode)
-    written = read_config(folder / checkpoint.CONFIG)
+    written = read_config(folder / CONFIG)
     shapes = backbone_shapes(written)
     _write_random(folder / SINGLE_FILE, {name: ("BF16", shapes[name]) for name in shapes}, seed)
     readout = (MAX_OPTIONS, written.text.hidden_size)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..._backends.base import Backend, BackendOptions, Optimizations
-from ..._checkpoints.checkpoint import CONFIG, HostParts, open_checkpoint
+from ..._checkpoints.checkpoint import HostParts, open_checkpoint
 from ..._checkpoints.config import read_config
+from ..._checkpoints.layouts import CONFIG
 from ..._core.types import Floats
 from ..._host.local import HostOptions, LocalModel
 from ..._load import open_backend

@@ -13,7 +13,7 @@ from ..._backends.base import BackendOptions
 from ..._backends.registry import BACKENDS
 from ..._checkpoints import hub
 from ..._core.errors import BackendError, D3Error, D3Warning
-from ..._core.files import as_named
+from ..._core.files import as_named, expanded
 from ..._core.urls import is_url
 from ..._host.local import HostOptions, LocalModel
 from ..._load import bundled_rules, check_backend, load, open_backend
@@ -58,7 +58,7 @@ class Target:
 
     @property
     def recording(self) -> Path | None:
-        path = as_named(os.path.expanduser(self.model))  # noqa: PTH111 (Path's raises for "~name")
+        path = as_named(expanded(self.model))
         return path if os.path.isfile(path) else None  # noqa: PTH113
 
     def check(self, cases: Sequence[Case]) -> None:

@@ -1,6 +1,5 @@
 """Labelled clips: checked before any model loads, then looked at once and kept for replay."""
 
-import os
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._core.errors import D3Warning, RequestError, naming
+from ..._core.files import expanded
 from ..._media import MediaOptions
 from ..._media.containers import plain_path
 from ..._media.video_files import VideoFile
@@ -136,7 +136,7 @@ def _file(fields: Mapping[str, Any], folder: Path) -> File:
     match fields.get("video") or fields.get("videos"):
         case str(path) | [str(path)] if "://" not in path and not path.startswith("data:"):
             # An absolute path is never taken for a camera or a stream.
-            return File(folder.absolute() / os.path.expanduser(path))  # noqa: PTH111
+            return File(folder.absolute() / expanded(path))
     raise RequestError('"video" must be the path of one video file')
 
 

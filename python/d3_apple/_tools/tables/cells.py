@@ -8,12 +8,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from ..._core.files import STRAY_BYTE
+
 # What a spreadsheet would calculate. A signed number is not, nor is a dash that stands for "none".
 _FORMULA = re.compile(
     r"(?![-+]?[\d.,]*(?:\d[eE][-+]?\d+)?%?\Z)(?:[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20])"
 )
 _PADDING = re.compile(r"0[0 ()/-]*0")  # as 00000, or 000-00-0000
-_STRAY_BYTE = re.compile("[\ud800-\udfff]")  # from a file's name that is not UTF-8
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def as_string(cell: Any) -> str:
     value = cell if isinstance(cell, str) else as_json(cell)
     if not isinstance(value, str):
         value = "" if value is None else json.dumps(value, ensure_ascii=False)
-    return value if value.isascii() else _STRAY_BYTE.sub(lambda byte: ascii(byte[0])[1:-1], value)
+    return value if value.isascii() else STRAY_BYTE.sub(lambda byte: ascii(byte[0])[1:-1], value)
 
 
 def data_url(content: bytes) -> str:

@@ -1,6 +1,5 @@
 """Which of a table's columns hold the text, the media and the labels, and so what each row asks."""
 
-import os
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._core.errors import D3Warning, RequestError
-from ..._core.files import as_named
+from ..._core.files import as_named, expanded
 from .cells import Uncalculated, as_json, as_string, is_empty, unguarded
 from .folders import MediaKind, media_kind
 from .headers import Clues
@@ -154,7 +153,7 @@ def _are_media(cells: Sequence[Any], folder: Path, column: str, *, is_named: boo
 
 def _is_there(folder: Path, name: str) -> bool:
     try:
-        return as_named(folder / os.path.expanduser(name)).is_file()  # noqa: PTH111
+        return as_named(folder / expanded(name)).is_file()
     except (OSError, ValueError):
         return False
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from ..._core.errors import D3Warning, RequestError
-from ..._core.files import as_named
+from ..._core.files import as_named, expanded
 
 MediaKind: TypeAlias = Literal["image", "video"]
 
@@ -30,7 +30,7 @@ _CLUTTER = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _ALL: tuple[MediaKind, ...] = ("image", "video")
-_WILDCARD = re.compile(r"[*?[]")
+WILDCARD = re.compile(r"[*?[]")
 
 
 def media_kind(name: str) -> MediaKind | None:
@@ -39,8 +39,8 @@ def media_kind(name: str) -> MediaKind | None:
 
 def is_folder_or_glob(name: str) -> bool:
     """A file that exists is never a glob, whatever is in its name."""
-    path = as_named(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for "~name")
-    return path.is_dir() if os.path.lexists(path) else bool(_WILDCARD.search(name))
+    path = as_named(expanded(name))
+    return path.is_dir() if os.path.lexists(path) else bool(WILDCARD.search(name))
 
 
 def media_files(
@@ -60,7 +60,7 @@ def media_files(
             found[name] = None
             continue
         files = []
-        for file in [name] if is_named else _expanded(name):
+        for file in [name] if is_named else _files_in(name):
             if media_kind(file) in kinds:
                 files.append(file)
             elif not media_kind(file):
@@ -86,12 +86,11 @@ def natural_order(path: str) -> str:
     return f"{padded.replace(os.sep, chr(1))}\0{path}"
 
 
-def _expanded(name: str) -> Iterator[str]:
-    name = os.path.expanduser(name)  # noqa: PTH111
-    if (folder := as_named(name)).is_dir():
+def _files_in(name: str) -> Iterator[str]:
+    if (folder := as_named(expanded(name))).is_dir():
         yield from _walk(str(folder))
         return
-    parts = Path(name).parts
+    parts = expanded(name).parts
     # The folders that exist are meant as they are spelt, even "Photos [2024]".
     typed = max(n for n in range(len(parts)) if os.path.isdir(Path(*parts[:n])))  # noqa: PTH112
     root, pattern = Path(*parts[:typed]), str(Path(*parts[typed:]))

@@ -1,7 +1,6 @@
 """From a row's fields to a request, refusing what would otherwise be ignored in silence."""
 
 import itertools
-import os
 import re
 import warnings
 from collections.abc import Collection, Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._core.errors import D3Warning, RequestError, closest, naming
+from ..._core.files import expanded
 from ..._core.limits import Limits
 from ..._core.questions import check_value, parse_questions
 from ..._core.targets import TARGET_TYPES
@@ -155,9 +155,7 @@ def _media(fields: Mapping[str, Any], name: str, folder: Path) -> list[str]:
         if not isinstance(item, str) or not item:
             raise RequestError(f"{name}[{index}] must be a path or a URL")
     return [
-        item
-        if _URL.match(item) or _DATA_URL.match(item)
-        else str(folder / os.path.expanduser(item))  # noqa: PTH111 (Path's raises for "~name")
+        item if _URL.match(item) or _DATA_URL.match(item) else str(folder / expanded(item))
         for item in media
     ]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..._core.errors import MediaError
-from ..._core.files import as_named
+from ..._core.files import as_named, expanded
 from ..._core.urls import URL
 from . import Source
 from .devices import Camera
@@ -39,7 +39,7 @@ def find_source(value: object, timeout: float, trust_certificate: str | None = N
                 return Live(Stream(f"{scheme}://{rest}", timeout, trust_certificate))
             value = unquote(rest.removeprefix("localhost"))
     path = Path(os.fsdecode(value))
-    found = as_named(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for "~name")
+    found = as_named(expanded(path))
     if re.search(r"[@?=]", str(path)) and not os.path.lexists(found):
         # Most likely a mistyped URL, so it is not repeated.
         raise MediaError("there is no such file; a stream's URL starts with rtsp:// or http://")
