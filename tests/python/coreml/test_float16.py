@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import d3_apple
+from d3_apple._backends.coreml.sim.ops import OPS
 from d3_apple._checkpoints.checkpoint import open_checkpoint
 from d3_convert.coreml import delta, reference, stable
 from d3_convert.coreml.delta import CHUNK
@@ -95,7 +96,8 @@ def test_the_log_decay_is_capped_before_it_can_overflow(in_float16):
     np.testing.assert_allclose(ours, np.maximum(exact, -30), 3e-3)
 
 
-def test_silu_is_not_fused_into_the_op_that_is_inexact(in_float16):
+def test_silu_is_not_fused_into_the_op_that_is_inexact(in_float16, monkeypatch):
+    monkeypatch.delitem(OPS, "silu")  # so that a graph which holds it is refused
     x = np.float32([-60_000, -8, -1, -0.002, 0, 0.002, 1, 8, 60_000])
     expected = x * np.exp(-np.logaddexp(0, -x))
     np.testing.assert_allclose(in_float16(stable.silu, x=x), expected, 2e-3, 1e-3)

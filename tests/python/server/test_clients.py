@@ -103,7 +103,7 @@ def test_the_official_client_lists_models(official):
 
 
 def test_errors_read_well_in_the_official_client(official, server):
-    with pytest.raises(sdk.TypeSafeAPIError, match="question 'where': unsupported question type"):
+    with pytest.raises(sdk.TypeSafeAPIError, match=r"question 'where': .* does not answer box"):
         official.system_one("Here", {"where": sdk.Box(instructions="Where?")})
     with (
         sdk.TypeSafeClient(base_url=server.url, api_key="wrong", timeout=PATIENCE) as stranger,
