@@ -12,7 +12,7 @@ from d3_apple._checkpoints import checkpoint as files
 from d3_apple._checkpoints import manifest
 from d3_apple._checkpoints.catalog import Packing
 from d3_apple._checkpoints.checkpoint import Checkpoint
-from d3_apple._checkpoints.layouts import INDEX, SINGLE_FILE
+from d3_apple._checkpoints.layouts import BUNDLE_KEY, CONFIG, DECISION, INDEX, SINGLE_FILE
 from d3_apple._checkpoints.tensors import stored_bytes, writing_tensors
 from d3_apple._core.errors import CheckpointError
 
@@ -22,7 +22,7 @@ from .output import BundleKind, new_bundle
 _SHARD_BYTES = 4 * 2**30
 _FORMAT_1_BITS = {4, 8}
 _COPIED = (
-    *(files.DECISION, files.READOUT, files.TOKENIZER, files.TOKENIZER_CONFIG),
+    *(DECISION, files.READOUT, files.TOKENIZER, files.TOKENIZER_CONFIG),
     *("chat_template.jinja", "preprocessor_config.json", "video_preprocessor_config.json"),
 )
 
@@ -49,9 +49,9 @@ def write_bundle(
     weights = checkpoint.weights
     if output.resolve() == weights.folder.resolve():
         raise CheckpointError(f"{output} is what is being converted; choose another --output")
-    if not (checkpoint.folder / files.DECISION).exists():
+    if not (checkpoint.folder / DECISION).exists():
         raise CheckpointError(
-            f"{weights.folder} lies in a Core ML bundle, which lacks the {files.DECISION} that an "
+            f"{weights.folder} lies in a Core ML bundle, which lacks the {DECISION} that an "
             "MLX bundle needs; load it as it is, or convert its checkpoint"
         )
     widths = stored_bits(checkpoint)
@@ -59,7 +59,7 @@ def write_bundle(
     wanted = Packing(bits) if bits and not widths else None
     tensors = [ConvertedTensor(weights, name, wanted) for name in weights.shapes]
     shards = _plan_shards(tensors, shard_bytes)
-    held = (*_COPIED, files.CONFIG, manifest.MANIFEST, INDEX, "model*.safetensors")
+    held = (*_COPIED, CONFIG, manifest.MANIFEST, INDEX, "model*.safetensors")
     size = sum(shard.size for shard in shards.values())
     with new_bundle(BundleKind("an MLX bundle", _is_bundle, held), output, size) as draft:
         for name, shard in shards.items():
@@ -70,7 +70,7 @@ def write_bundle(
         for name in _COPIED:
             if (checkpoint.folder / name).exists():
                 shutil.copyfile(checkpoint.folder / name, draft / name)
-        _write_json(draft / files.CONFIG, _config(checkpoint, tensors))
+        _write_json(draft / CONFIG, _config(checkpoint, tensors))
         _write_json(draft / manifest.MANIFEST, _manifest(draft, checkpoint.parts.name))
 
 
@@ -124,7 +124,7 @@ def _config(checkpoint: Checkpoint, tensors: Sequence[ConvertedTensor]) -> dict[
     packings = {tensor.module: packing for tensor in tensors if (packing := tensor.packing)}
     # The earliest format that can hold it, so that every release that could read it does.
     is_format_1 = {packing.bits for packing in packings.values()} <= _FORMAT_1_BITS
-    config[files.BUNDLE_KEY] = {
+    config[BUNDLE_KEY] = {
         "format_version": 1 if is_format_1 else 2,
         "model_name": checkpoint.parts.name,
     }
