@@ -103,7 +103,8 @@ def test_the_official_client_lists_models(official):
 
 
 def test_errors_read_well_in_the_official_client(official, server):
-    with pytest.raises(sdk.TypeSafeAPIError, match=r"question 'where': .* does not answer box"):
+    refusal = "question 'where': this model does not answer box questions"
+    with pytest.raises(sdk.TypeSafeAPIError, match=refusal):
         official.system_one("Here", {"where": sdk.Box(instructions="Where?")})
     with (
         sdk.TypeSafeClient(base_url=server.url, api_key="wrong", timeout=PATIENCE) as stranger,
