@@ -1,6 +1,5 @@
 """Running an evaluation: check the whole file, ask the model, and report whatever was done."""
 
-import heapq
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -15,17 +14,16 @@ from .._media import MediaOptions
 from .._model import Model
 from .._tools.evaluation.cases import Case, Origin, Problem
 from .._tools.evaluation.clips import Look, Recording, read_clip
-from .._tools.evaluation.decisions import Reply, outcome_of, replies
+from .._tools.evaluation.decisions import outcome_of, replies
 from .._tools.evaluation.formatting import clock, counted
 from .._tools.evaluation.run import Run
-from .._tools.evaluation.summary import CaseSummary, summarise_cases
+from .._tools.evaluation.summary import CaseSummary, CaseSums
 from .._tools.evaluation.tuning import ClipSummary, summarise_clips
 from .._tools.tables.columns import Picks
 from .._tools.tables.failures import RowFailures
 from .._tools.tables.journal import Journal, digest
 from .._tools.tables.rows import Row, RowFile
 from .._tools.tables.sources import open_rows
-from .._tools.tables.spool import Spool
 from .._watch.rules import Rule
 from .._watch.settings import Settings
 from .eval_view import show_run
@@ -53,32 +51,27 @@ class Evaluation:
         file, cases = case_flags.open(source, self._media)
         mistakes = [problem for case in cases for problem in case.problems]
         _check(file, mistakes, any(case.labelled for case in cases))
-        # Replies, each with its case's index: those of the run that is resumed, and this one's.
-        earlier, fresh = Spool[tuple[int, Reply]](), Spool[tuple[int, Reply]]()
-        is_waiting = bytearray([True]) * len(cases)
+        sums, is_waiting = CaseSums(), bytearray([True]) * len(cases)
 
         def ask(model: Model) -> Iterator[None]:
             asked = replies(model, compress(cases, is_waiting), self._failures, flip=flip)
             with closing(asked):
                 for index, case in compress(enumerate(cases), is_waiting):
                     failed, reply = self._failures.count, next(asked)
-                    fresh.append((index, reply))
+                    sums.add(outcome_of(case, reply))
                     if failed == self._failures.count:
                         journal.add(index, _mark(case), reply)
                     yield
-
-        def summarise() -> CaseSummary:
-            in_order = heapq.merge(earlier, fresh)
-            return summarise_cases(outcome_of(cases[index], reply) for index, reply in in_order)
 
         questions = sorted({digest(case.request.questions) for case in cases})
         options = [flip, case_flags.picks().given, case_flags.label]
         with self._journal(file, len(cases), questions, options) as journal:
             for index, case in zip(range(len(journal)), cases, strict=False):
                 if reply := journal.result(index, _mark(case), _place(file, case.origin)):
-                    earlier.append((index, reply))
+                    sums.add(outcome_of(case, reply))
                     is_waiting[index] = False
-            self._run(file, len(cases), len(earlier), journal, ask, summarise, mistakes)
+            done = is_waiting.count(False)
+            self._run(file, len(cases), done, journal, ask, sums.summary, mistakes)
 
     def of_clips(self, source: str, rules: Mapping[str, Rule], settings: Settings) -> None:
         file = open_rows(source, self._media.limits, Picks(), ())

@@ -15,8 +15,10 @@ import pytest
 
 from d3_apple import BackendError, _sample
 from d3_apple._ahead import InFlight
+from d3_apple._core.errors import D3Error
 from d3_apple._core.jobs import Worker, failed_with
 from d3_apple._tools.tables.journal import Journal
+from d3_apple._tools.tables.spool import Spool
 from support.echo import EchoModel, read_table
 
 TEXTS = ["a", "yes b", "c", "yes d", "e", "f"]
@@ -221,6 +223,16 @@ def test_a_full_disk_ends_only_a_journal_that_nothing_needs(d3, echo, monkeypatc
     done = d3(*command, *ASK)
     assert (done.status, done.err.count("No space")) == (status, 1)
     assert (echo.states == TEXTS, any(Path().glob(".*.journal"))) == (not status, bool(status))
+
+
+def test_an_evaluation_needs_no_temporary_space_once_it_has_begun(d3, echo, monkeypatch):
+    def append(spool, item, usual=Spool.append):
+        if echo.states:
+            raise D3Error("cannot write a temporary file")
+        usual(spool, item)
+
+    monkeypatch.setattr(Spool, "append", append)
+    assert (d3("eval", *ASK).status, echo.states) == (0, TEXTS)
 
 
 @pytest.mark.parametrize("command", [["eval"], ["ask", "-o", "rows.jsonl"]])

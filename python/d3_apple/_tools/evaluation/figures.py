@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from statistics import NormalDist
 
 from ..._core.calibration import LEAST_PROBABILITY
@@ -50,16 +51,16 @@ class Figures:
 
 @dataclass(slots=True)
 class _Mean:
-    total: float = 0
+    total: Fraction = Fraction()  # exact, so that the order of the rows changes no digit
     count: int = 0
 
     def add(self, value: float) -> None:
-        self.total += value
+        self.total += Fraction(value)
         self.count += 1
 
     @property
     def value(self) -> float | None:
-        return self.total / self.count if self.count else None
+        return float(self.total) / self.count if self.count else None
 
 
 class Sums:
@@ -89,7 +90,7 @@ class Sums:
         answered, right = self._right.count, int(self._right.total)
         total = answered + self.lost.total()
         bins = [
-            Bin(n / BINS, (n + 1) / BINS, top.count, top.total / top.count, hits.total / top.count)
+            Bin(n / BINS, (n + 1) / BINS, top.count, top.value or 0.0, hits.value or 0.0)
             for n, (top, hits) in sorted(self._bins.items())
         ]
         gaps = sum(bin_.count * abs(bin_.confidence - bin_.accuracy) for bin_ in bins)

@@ -1,9 +1,9 @@
-"""A run's figures overall, by question and by tag, from one pass over its outcomes."""
+"""A run's figures overall, by question and by tag, summed as its outcomes come."""
 
 from array import array
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from heapq import nlargest
 from typing import Any
@@ -90,36 +90,47 @@ class _QuestionSums(Sums):
         )
 
 
-def summarise_cases(outcomes: Iterable[Outcome]) -> CaseSummary:
-    overall, tags = Sums(), defaultdict[str, Sums](Sums)
-    questions = defaultdict[str, _QuestionSums](_QuestionSums)
-    seconds, unlabelled, worst, problems = array("d"), 0, list[Decision](), list[Problem]()
-    for outcome in outcomes:
-        groups = overall, *(tags[tag] for tag in outcome.case.origin.tags)
+class CaseSums:
+    """Outcomes may come in any order, as they do when a resumed run fills its gaps."""
+
+    def __init__(self) -> None:
+        self._overall, self._tags = Sums(), defaultdict[str, Sums](Sums)
+        self._questions = defaultdict[str, _QuestionSums](_QuestionSums)
+        self._worst, self._problems = list[Decision](), list[Problem]()
+        self._seconds, self._unlabelled = array("d"), 0
+
+    def add(self, outcome: Outcome) -> None:
+        groups = self._overall, *(self._tags[tag] for tag in outcome.case.origin.tags)
         for decision in outcome.decisions:
-            for group in *groups, questions[decision.key]:
+            for group in *groups, self._questions[decision.key]:
                 group.add(decision)
             if not decision.is_right:
-                insort(worst, decision, key=lambda one: one.probabilities[one.label.option])
-                del worst[_MOST_MISTAKES:]
+                insort(self._worst, decision, key=_worst_first)
+                del self._worst[_MOST_MISTAKES:]
         for problem in outcome.problems:
-            problems.append(problem)
+            self._problems.append(problem)
             for group in groups:
                 group.lost[problem.kind] += problem.decisions
             for key in problem.questions:
-                questions[key].lost[problem.kind] += 1
+                self._questions[key].lost[problem.kind] += 1
         if outcome.seconds is not None:
-            seconds.append(outcome.seconds)
-        unlabelled += outcome.case.unlabelled
-    return CaseSummary(
-        overall=overall.figures(),
-        questions={key: sums.summary() for key, sums in questions.items()},
-        tags={tag: sums.figures() for tag, sums in sorted(tags.items())},
-        latency_ms=_latency(seconds),
-        unlabelled=unlabelled,
-        worst=worst,
-        problems=problems,
-    )
+            self._seconds.append(outcome.seconds)
+        self._unlabelled += outcome.case.unlabelled
+
+    def summary(self) -> CaseSummary:
+        return CaseSummary(
+            overall=self._overall.figures(),
+            questions={key: sums.summary() for key, sums in self._questions.items()},
+            tags={tag: sums.figures() for tag, sums in sorted(self._tags.items())},
+            latency_ms=_latency(self._seconds),
+            unlabelled=self._unlabelled,
+            worst=self._worst,
+            problems=sorted(self._problems, key=lambda problem: problem.origin.row),
+        )
+
+
+def _worst_first(decision: Decision) -> tuple[float, int]:
+    return decision.probabilities[decision.label.option], decision.case.origin.row
 
 
 def _latency(seconds: Sequence[float]) -> dict[str, float] | None:
